@@ -1,0 +1,1 @@
+"""Units and knobs: the spec, what is allowed, gathering logs, vendor formats."""

@@ -1,0 +1,67 @@
+"""A gathered log, as arrays.
+
+A setting is one float64 per knob, in the spec's order: the value itself for a numeric knob, and the
+position in `choices` for an unordered one. Times are seconds since 1970 in UTC, at the start of a row's period.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Int
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The usable rows of some whole units, sorted by unit and time. Only counters and guardrails hold NaN."""
+
+    unit: Int[np.ndarray, " rows"]  # a position in `Log.units`
+    time: Int[np.ndarray, " rows"]
+    local_time: Int[np.ndarray, " rows"]  # the same instant on the spec's wall clock
+    settings: Float[np.ndarray, "rows knobs"]
+    reward: Float[np.ndarray, " rows"]
+    weight: Float[np.ndarray, " rows"]  # ones where the spec names no weight
+    counters: Float[np.ndarray, "rows counters"]
+    guardrails: Float[np.ndarray, "rows guardrails"]
+    guardrail_weights: Float[np.ndarray, "rows guardrails"]
+    propensity: Float[np.ndarray, " rows"]  # NaN where the logging policy's density is not given
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    def take(self, index: np.ndarray) -> "Rows":
+        return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Directed pairs of positions in `Log.units`: `neighbour` acts on `unit`."""
+
+    unit: Int[np.ndarray, " pairs"]
+    neighbour: Int[np.ndarray, " pairs"]
+    weight: Float[np.ndarray, " pairs"]
+
+
+@dataclass(frozen=True)
+class Log:
+    """What is known of each unit, and the way to its rows."""
+
+    units: list[str]  # every unit of the log as written, sorted, also those with no usable row
+    facts: pl.DataFrame  # a row per unit: static facts (Float64 or String) and columns that limits name
+    current: Float[np.ndarray, "units knobs"]  # from each unit's last row, usable or not; NaN if never given
+    neighbours: Neighbours | None
+    start: int
+    end: int  # the end of the last period
+    utc_offset: int  # seconds that the spec's wall clock is ahead of UTC at `end`
+    period: int  # the usual seconds between a unit's rows
+    parts: Sequence[Callable[[], Rows]]  # each reads a run of whole units, in order, and can be pickled
+    left_out: dict[str, int]  # rows by reason
+    notes: list[str]
+
+    def rows(self) -> Rows:
+        """Every usable row at once. Reduce `parts` one by one instead where the log may be large."""
+        parts = [read() for read in self.parts]
+        if len(parts) == 1:
+            return parts[0]
+        return Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))

@@ -1,0 +1,1 @@
+"""Tariffs and load: the spec, what is allowed, gathering histories, vendor formats."""

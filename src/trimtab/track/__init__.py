@@ -1,0 +1,1 @@
+"""Split customers across tariffs so that load follows a target."""

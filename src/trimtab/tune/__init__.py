@@ -1,0 +1,1 @@
+"""Learn from a fleet's logs which settings each unit should run."""
