@@ -44,13 +44,19 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Log:
-    """What is known of each unit, and the way to its rows."""
+class Fleet:
+    """What is known of each unit."""
 
     units: list[str]  # every unit of the log as written, sorted, also those with no usable row
     facts: pl.DataFrame  # a row per unit: static facts (Float64 or String) and columns that limits name
     current: Float[np.ndarray, "units knobs"]  # from each unit's last row, usable or not; NaN if never given
     neighbours: Neighbours | None
+
+
+@dataclass(frozen=True)
+class Log(Fleet):
+    """The fleet, and the way to its rows."""
+
     start: int
     end: int  # the end of the last period
     utc_offset: int  # seconds that the spec's wall clock is ahead of UTC at `end`

@@ -1,0 +1,298 @@
+"""The tune spec: which columns mean what, and what a plan may do."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PrivateAttr, model_validator
+
+from trimtab.errors import InputError
+from trimtab.fleet.expression import Formula
+from trimtab.fleet.knobs import Knob, Knobs
+from trimtab.fleet.method import Method
+from trimtab.tables.read import Column, read_table
+from trimtab.tables.spec import CommonSpec, Strict, read_spec
+
+PLAN_COLUMNS = ("status", "reason", "gain", "arm", "propensity")
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Files = Annotated[list[Annotated[str, BeforeValidator(str)]], Several]
+Number = Annotated[str, AfterValidator(lambda text: Formula(text).text)]
+Condition = Annotated[str, AfterValidator(lambda text: Formula(text, condition=True).text)]
+Hour = Annotated[int, Field(ge=0, le=23)]
+
+
+class Measure(Strict):
+    """A quantity to improve or to guard: a column, or an expression of columns."""
+
+    column: str | None = None
+    expression: Number | None = None
+    goal: Literal["max", "min"]
+    weight: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.column is not None and self.expression is not None:
+            raise ValueError("give column or expression, not both")
+        return self
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "max" else -1
+
+    def inputs(self, name: str) -> list[str]:
+        return Formula(self.expression).numbers if self.expression else [self.column or name]
+
+    def values(self, name: str) -> pl.Expr:
+        return Formula(self.expression).expr if self.expression else pl.col(self.column or name)
+
+
+class Reward(Measure):
+    goal: Literal["max", "min"] = "max"
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if not (self.column or self.expression):
+            raise ValueError('name what to improve, as in column = "throughput", or give an expression')
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.column or str(self.expression)
+
+
+class Guardrail(Measure):
+    """`tolerance` is the relative worsening allowed; `limit` is an absolute level that must not be crossed."""
+
+    tolerance: FiniteFloat = Field(0.0, ge=0)
+    limit: FiniteFloat | None = None
+
+
+class SettingsFiles(Strict):
+    """Settings that are kept apart from the counters."""
+
+    snapshots: Files = []
+    changes: Files = []
+    unit: str | None = None
+    time: str | None = None
+    knob: str = "knob"
+    value: str = "value"
+    old: str | None = None
+    between_snapshots: Literal["keep", "drop"] = "keep"
+
+    @model_validator(mode="after")
+    def _names_files(self) -> Self:
+        if not (self.snapshots or self.changes):
+            raise ValueError("name the files in snapshots, in changes or in both")
+        return self
+
+
+class RowFilter(Strict):
+    keep: Annotated[list[Condition], Several] = []
+    skip_days: list[date] = []
+    hours: list[Hour] | None = Field(None, min_length=1)
+    busy_hours: int | None = Field(None, ge=1, le=24)
+    busy_by: str | None = None
+
+
+class Export(Strict):
+    """Where units live in the network's object tree."""
+
+    object: str | None = None
+    namespace: str = "http://www.3gpp.org/ftp/specs/archive/32_series/32.765#eutranNrm"
+    vendor_namespace: str = "urn:trimtab:vendor"
+    vendor_format: str = "1.0"
+    dn_prefix: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    """The side files' contents."""
+
+    space: Knobs
+    neighbours: pl.DataFrame | None = None
+    facts: pl.DataFrame | None = None
+
+
+class Spec(CommonSpec):
+    unit: str | None = None
+    time: str
+    reward: Reward
+    knobs: dict[str, Knob] = Field(min_length=1)
+    static: list[str] = []
+    counters: list[str] = []
+    guardrails: dict[str, Guardrail] = {}
+    neighbours: Annotated[str, BeforeValidator(str)] | None = None
+    profiles: Annotated[str, BeforeValidator(str)] | None = None
+    static_table: Files = []
+    settings: SettingsFiles | None = None
+    schedule: Files = []
+    propensity: str | None = None
+    rows: RowFilter = RowFilter()
+    frozen: list[Annotated[str, BeforeValidator(str)]] = []
+    frozen_where: Condition | None = None
+    max_changes: int | None = Field(None, ge=0)
+    served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
+    export: Export = Export()
+    method: Method = Method()
+
+    _loaded: _Loaded | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        roles = [(self.unit_name, "the unit"), (self.time, "the time"), *((name, "a knob") for name in self.knobs)]
+        others = [(name, "a static fact") for name in self.static] + [(name, "a counter") for name in self.counters]
+        _each_once(roles + others)
+        measured = [(name, "a measured value") for name in self.measured_columns()]
+        _each_once(roles + measured)
+        for name in self.knobs:
+            if name in PLAN_COLUMNS:
+                raise ValueError(f"a knob cannot be called '{name}', which is a column of the output; rename the column")
+        for name in self.fact_kinds():
+            if name in self.knobs or name == self.time:
+                raise ValueError(f"'{name}' changes over time, so it cannot describe a unit; name another column")
+        if self.reward.column is not None and self.reward.column in self.static:
+            raise ValueError(f"'{self.reward.column}' is both the reward and a static fact; remove it from static")
+        if self.reward.column is not None and self.reward.column == self.reward.weight:
+            raise ValueError("the reward cannot be its own weight; remove weight")
+        for name, guardrail in self.guardrails.items():
+            same = guardrail.inputs(name) == [self.reward.column] and not guardrail.expression
+            if same and guardrail.goal != self.reward.goal:
+                raise ValueError(f"[guardrails.{name}] opposes the reward's own goal; guard another column")
+        if self.rows.busy_hours and not (self.rows.busy_by or self.reward.weight):
+            raise ValueError("busy_hours needs a measure of traffic; set busy_by in [rows], or the reward's weight")
+        if self.propensity and self.schedule:
+            raise ValueError("propensity and schedule both give propensities; keep one")
+        return self
+
+    @property
+    def unit_name(self) -> str:
+        """The header of the unit's column in the output."""
+        return self.unit or "unit"
+
+    @property
+    def _side(self) -> _Loaded:
+        return self._loaded or _Loaded(Knobs.of(self.knobs))
+
+    @property
+    def space(self) -> Knobs:
+        return self._side.space
+
+    @property
+    def neighbour_table(self) -> pl.DataFrame | None:
+        """Columns unit, neighbour and weight."""
+        return self._side.neighbours
+
+    @property
+    def fact_table(self) -> pl.DataFrame | None:
+        """The unit's column, and those of `fact_kinds` that the static table has."""
+        return self._side.facts
+
+    def measured_columns(self) -> list[str]:
+        """The numeric columns behind the reward, the guardrails and their weights."""
+        measures = [("", self.reward), *self.guardrails.items()]
+        names = [column for name, measure in measures for column in (*measure.inputs(name), measure.weight)]
+        return [name for name in dict.fromkeys([*names, self.rows.busy_by, self.propensity]) if name]
+
+    def fact_kinds(self) -> dict[str, Literal["auto", "number", "text"]]:
+        """The columns that describe a unit: static facts, and those that limits and object names use."""
+        kinds: dict[str, Literal["auto", "number", "text"]] = dict.fromkeys(self.static, "auto")
+        knobs = self.knobs.values()
+        templates = [self.export.object, *(knob.object for knob in knobs)]
+        texts = [name for template in templates for name in PLACEHOLDER.findall(template or "")]
+        texts += [knob.shared_by for knob in knobs if knob.shared_by]
+        numbers = [name for knob in knobs for name in (knob.min_column, knob.max_column) if name]
+        if self.frozen_where:
+            formula = Formula(self.frozen_where, condition=True)
+            texts, numbers = texts + formula.texts, numbers + formula.numbers
+        for name in set(texts) & set(numbers):
+            raise ValueError(f"'{name}' is used both as a name and as a number; put its value in quotes where compared")
+        kinds.update({name: "text" for name in texts})
+        kinds.update({name: "number" for name in numbers})
+        kinds.pop(self.unit_name, None)
+        return kinds
+
+    def to_meta(self) -> dict[str, Any]:
+        """The spec with its side files, as JSON values."""
+        profiles = self.space.profiles
+        return {
+            "keys": self.model_dump(mode="json", exclude_unset=True),
+            "profiles": None if profiles is None else profiles.tolist(),
+            "neighbours": _to_lists(self.neighbour_table),
+            "facts": _to_lists(self.fact_table),
+        }
+
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any]) -> "Spec":
+        spec = cls.model_validate(meta["keys"])
+        profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
+        space = replace(Knobs.of(spec.knobs), profiles=profiles)
+        spec._loaded = _Loaded(space, _from_lists(meta["neighbours"]), _from_lists(meta["facts"]))
+        return spec
+
+
+def _each_once(roles: list[tuple[str, str]]) -> None:
+    seen: dict[str, str] = {}
+    for name, role in roles:
+        if name in seen:
+            both = f"listed twice as {role}" if seen[name] == role else f"both {seen[name]} and {role}"
+            raise ValueError(f"column '{name}' is {both}; give it one role")
+        seen[name] = role
+
+
+def _to_lists(frame: pl.DataFrame | None) -> list[list[Any]] | None:
+    return None if frame is None else [[column.name, column.dtype == pl.String, column.to_list()] for column in frame]
+
+
+def _from_lists(columns: list[list[Any]] | None) -> pl.DataFrame | None:
+    if columns is None:
+        return None
+    return pl.DataFrame([pl.Series(name, values, pl.String if text else pl.Float64) for name, text, values in columns])
+
+
+def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
+    """Read a spec with its neighbours, profiles and static table. Settings and schedules are read with each log."""
+    if isinstance(source, Spec) and source._loaded is not None:
+        return source
+    spec, folder = read_spec(source, Spec)
+
+    def anchored(files: list[str]) -> list[str]:
+        return [str((folder / file).absolute()) for file in files]
+
+    update: dict[str, Any] = {"schedule": anchored(spec.schedule)} if spec.schedule else {}
+    if files := spec.settings:
+        update["settings"] = files.model_copy(
+            update={"snapshots": anchored(files.snapshots), "changes": anchored(files.changes)}
+        )
+    spec = spec.model_copy(update=update)
+    space = Knobs.of(spec.knobs)
+    if spec.profiles:
+        table = read_table(folder / spec.profiles, space.columns(), spec)
+        space = space.with_profiles(table.frame, table.name)
+    neighbours = _read_neighbours(folder / spec.neighbours, spec) if spec.neighbours else None
+    facts = _read_facts(anchored(spec.static_table), spec) if spec.static_table else None
+    spec._loaded = _Loaded(space, neighbours, facts)
+    return spec
+
+
+def _read_neighbours(path: Path, spec: Spec) -> pl.DataFrame:
+    columns = [Column("unit", "text"), Column("neighbour", "text"), Column("weight", "number", required=False)]
+    table = read_table(path, columns, spec, key=["unit", "neighbour"])
+    weight = pl.col("weight") if "weight" in table.frame.columns else pl.lit(None, pl.Float64)
+    pairs = table.frame.select("unit", "neighbour", weight=weight.fill_null(1.0)).drop_nulls()
+    for unit, neighbour, value in pairs.filter(pl.col("weight") < 0).head(1).rows():
+        raise InputError(f"{table.name}: the weight of '{neighbour}' on '{unit}' is {value:g}. Use 0 or more.")
+    return pairs.filter(pl.col("unit") != pl.col("neighbour"), pl.col("weight") > 0).sort("unit", "neighbour")
+
+
+def _read_facts(files: list[str], spec: Spec) -> pl.DataFrame:
+    columns = [Column(spec.unit_name, "text")]
+    columns += [Column(name, kind, required=False) for name, kind in spec.fact_kinds().items()]
+    frame = read_table(files, columns, spec, key=[spec.unit_name]).frame.drop_nulls(spec.unit_name)
+    return frame.select(column for column in frame if column.null_count() < len(column)).sort(spec.unit_name)
