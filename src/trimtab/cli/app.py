@@ -1,0 +1,89 @@
+"""The `trimtab` command: its parts put together, and errors turned into exit codes."""
+
+import importlib
+import importlib.util
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trimtab.cli.output import say, warn
+from trimtab.errors import InputError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"trimtab {version('trimtab')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Tune a fleet's settings from its logs, and steer electricity load with tariffs."""
+
+
+app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _landed(name: str):  # type: ignore[no-untyped-def]
+    return importlib.import_module(f"trimtab.cli.{name}") if importlib.util.find_spec(f"trimtab.cli.{name}") else None
+
+
+for _job, _more in (("tune", "rollout"), ("track", "supply")):
+    _group = _module.app if (_module := _landed(_job)) else typer.Typer()
+    if _module := _landed(_more):
+        _module.register(_group)
+    app.add_typer(_group, name=_job, no_args_is_help=True)
+for _more in ("simulate", "demo"):
+    if _module := _landed(_more):
+        _module.register(app)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit status: 0, 2 for bad input, 1 for anything else."""
+    try:
+        _refuse_output_over_input(arguments)
+        app(list(arguments), prog_name="trimtab")
+    except InputError as error:
+        warn(f"Error: {error}")
+        return 2
+    except (OSError, MemoryError) as error:
+        warn(f"Error: {str(error) or 'out of memory'}. Files from before this command are unchanged.")
+        return 1
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0
+
+
+def main() -> None:
+    _cache_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))
+
+
+def _cache_compiled_code() -> None:
+    """Through the environment, which JAX reads if and when it is imported."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "trimtab" / "jax"
+    try:
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _refuse_output_over_input(arguments: Sequence[str]) -> None:
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    if "--out" in words[:-1]:
+        out = words.pop(words.index("--out") + 1)
+        files = [word for word in words[2:] if os.path.isfile(word)]  # noqa: PTH113 (Path raises on long words)
+        if Path(out).is_file() and any(map(Path(out).samefile, files)):
+            raise InputError(f"{out}: --out names a file that this command reads. Name another.")

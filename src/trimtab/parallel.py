@@ -1,0 +1,49 @@
+"""Independent tasks, run here or on a cluster by the same code."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from trimtab.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 10
+
+
+def run_all(
+    function: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None
+) -> list[Result]:
+    """`function` of each item, in order. With no executor they run in turn, since JAX and Polars use every core.
+
+    A task may run twice, or in another process: it takes its seed from its item and enters its own JAX scopes.
+    """
+    if executor is None:
+        return [function(item) for item in items]
+    futures = [executor.submit(function, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Executor | None]:
+    """An executor on the Dask scheduler at `address`, or None with no address."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A scheduler needs Dask. Install Trimtab with its extra: pip install '.[dask]'") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{address}: no Dask scheduler answers ({error}). Check the address.") from None
+    with client:
+        # Dask would otherwise merge calls that look alike.
+        yield client.get_executor(pure=False)

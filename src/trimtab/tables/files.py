@@ -1,0 +1,114 @@
+"""From what the user names to bytes and text: globs, gzip, zip and encodings."""
+
+import glob
+import gzip
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from trimtab.errors import InputError
+from trimtab.store.atomic import mark_as_input
+from trimtab.tables.limits import ALWAYS_UNPACKED_BYTES, MAX_FILES, MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
+
+
+def find_files(source: Paths) -> list[Path]:
+    """The files that paths and globs name, each once, in the order given."""
+    found: dict[Path, Path] = {}
+    for each in [source] if isinstance(source, str | os.PathLike) else source:
+        if not isinstance(each, str | os.PathLike):
+            raise InputError(f"Expected the path of a file, or a Polars or pandas frame, not a {type(each).__name__}.")
+        path = Path(each).expanduser()
+        # Path.glob takes no absolute pattern.
+        matches = [path] if os.path.lexists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise InputError(f"{each}: there is no such file. Check the path.")
+        for match in matches:
+            found.setdefault(match.resolve(), match)
+    if not found:
+        raise InputError("No file was given. Name at least one.")
+    if len(found) > MAX_FILES:
+        raise InputError(f"{len(found):,} files were given, and the limit is {MAX_FILES:,}. Join them into fewer.")
+    return list(found.values())
+
+
+def open_input(path: Path) -> IO[bytes]:
+    """A user's file, open for reading."""
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        raise InputError(f"{path}: this is a folder. Name its files, as in '{path / '*.csv'}'.")
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: the file cannot be opened ({error.strerror}). Check the path.") from None
+    mark_as_input(path)
+    return file
+
+
+def unpack(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and content of a file, or of each file that it holds as gzip or zip. A workbook stays whole."""
+    with open_input(path) as file:
+        data = file.read()
+    allowed = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * len(data)))
+    if data.startswith(b"\x1f\x8b"):
+        with _unpacking(path), gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
+            unpacked = io.BytesIO()
+            while block := packed.read(1 << 24):
+                _check_size(path, unpacked.tell() + len(block), allowed)
+                unpacked.write(block)
+        data = unpacked.getvalue()
+    if not data.startswith(b"PK\x03\x04"):
+        yield str(path), data
+        return
+    with _unpacking(path), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()), allowed)
+        if "xl/workbook.xml" in archive.namelist():
+            yield str(path), data
+            return
+        members = [member for member in archive.infolist() if not member.is_dir() and not _is_litter(member.filename)]
+        if not 0 < len(members) <= MAX_FILES:
+            raise InputError(f"{path}: the archive holds {len(members):,} files. It should hold 1 to {MAX_FILES:,}.")
+        for member in sorted(members, key=lambda member: member.filename):
+            with archive.open(member) as packed_member:
+                yield f"{path} ({member.filename})", packed_member.read(member.file_size)
+
+
+def decode(data: bytes, name: str, encoding: str | None) -> str:
+    """The text of a file, with no byte order mark and Unix line ends."""
+    import charset_normalizer
+
+    candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError(
+            f"{name}: this is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Save it as UTF-8, or name its `encoding` in the spec."
+        )
+    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_litter(member: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(member).parts)
+
+
+def _check_size(path: Path, size: int, allowed: int) -> None:
+    if size > allowed:
+        raise InputError(
+            f"{path}: it unpacks to more than {allowed:,} bytes, the limit for a file of its size. "
+            "If it is sound, unpack it first or save it as Parquet."
+        )
+
+
+@contextmanager
+def _unpacking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(f"{path}: the archive is damaged, cut short or locked ({error}). Get it again.") from None
