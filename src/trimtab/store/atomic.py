@@ -164,7 +164,9 @@ def _read_manifest(folder: Path) -> tuple[str, dict[str, list[str]]]:
     """The kind of run in a folder and the digests of its files. With no sound manifest, all files are the user's."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        return manifest["kind"], {name: list(digests) for name, digests in manifest["files"].items() if _is_inside(name)}
+        return manifest["kind"], {
+            name: list(digests) for name, digests in manifest["files"].items() if _is_inside(name)
+        }
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return "", {}
 

@@ -85,7 +85,9 @@ def decode(data: bytes, name: str, encoding: str | None) -> str:
     import charset_normalizer
 
     candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False).best()
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise InputError(
             f"{name}: this is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
