@@ -1,1 +1,6 @@
-"""Reports as one HTML file that opens offline."""
+"""Reports: one HTML file that opens offline."""
+
+from trimtab.page.blocks import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict
+from trimtab.page.write import write_page
+
+__all__ = ["COLOURS", "Block", "Chart", "DataTable", "Facts", "Heading", "Text", "Verdict", "write_page"]

@@ -1,0 +1,80 @@
+"""Fixtures for every package's tests."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# JAX reads this when it is first imported.
+os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data."""
+    if not os.environ.get("TRIMTAB_DATA"):
+        pytest.skip("TRIMTAB_DATA does not name the folder of real data")
+    return Path(os.environ["TRIMTAB_DATA"]).resolve()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process: `cli("tune", "run", path)` has `.status`, `.out` and `.err`."""
+    from trimtab.cli.app import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        return Outcome(run([str(each) for each in arguments]), *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def browser():
+    """`browser(path)` gives a Playwright page once the report has drawn, and can save a `screenshot`.
+
+    The test fails on any console error, dialog or request.
+    """
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    faults = []
+    with sync_playwright() as playwright:
+        instance = playwright.chromium.launch(executable_path=chromium)
+
+        def open_page(path, screenshot=None):
+            address = Path(path).resolve().as_uri()
+            page = instance.new_page(viewport={"width": 1200, "height": 900}, offline=True)
+            page.set_default_timeout(120_000)
+            page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.on("dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss()))
+            page.on("request", lambda request: request.url != address and faults.append(f"request: {request.url}"))
+            page.goto(address)
+            assert not faults
+            page.wait_for_selector("body[data-ready]", state="attached")
+            if screenshot:
+                page.screenshot(path=screenshot, full_page=True)
+            assert not faults
+            return page
+
+        yield open_page
+        instance.close()
+    assert not faults
