@@ -1,0 +1,125 @@
+"""`trimtab track`: start a tracker, decide, observe, and see how it does."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trimtab.cli.options import Scheduler, Seed
+from trimtab.cli.output import print_reading, progress, say
+from trimtab.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from trimtab.track import Tracker
+
+app = typer.Typer(help="Split customers across tariffs so that their load follows a target.")
+
+
+class Preset(StrEnum):
+    default = "default"
+    paper = "paper"
+
+
+Histories = Annotated[list[Path], typer.Argument(metavar="HISTORY...", help="Time, covariates, tariff and load.")]
+SpecFile = Annotated[Path, typer.Option("--spec", help="The TOML file that names the columns, tariffs and limits.")]
+StateFile = Annotated[Path, typer.Option("--state", help="The tracker's file.")]
+Method = Annotated[Preset, typer.Option(help="'paper' is the published method.")]
+
+
+@app.command()
+def start(
+    history: Histories, spec: SpecFile, state: StateFile, method: Method = Preset.default, seed: Seed = 0
+) -> None:
+    """Fit a new tracker on a history. An existing state is never overwritten."""
+    from trimtab.store.atomic import new_file
+
+    with new_file(state, overwrite=False) as temporary, progress("Learning from the history"):
+        from trimtab.track import Tracker
+
+        if Path(f"{state}-journal").exists():
+            raise InputError(
+                f"{state}-journal: this belongs to an earlier state of that name. Delete it, or name another."
+            )
+        tracker = Tracker.from_history(history, spec, method.value, seed)
+        tracker.save(temporary)
+    print_reading(tracker.left_out, tracker.notes)
+    grid, rows = tracker.setup.calendar.grid, tracker.setup.history_rows
+    groups = f" and {len(tracker.setup.groups)} groups" if tracker.setup.groups else ""
+    say(
+        f"Started {state} on {rows:,} periods of {grid.period // 60} minutes{groups}. The next begins at {grid.label(rows)}."
+    )
+
+
+@app.command()
+def decide(
+    periods: Annotated[Path, typer.Argument(metavar="PERIODS", help="Time, covariates and target.")],
+    state: StateFile,
+    out: Annotated[Path, typer.Option(help="The CSV file of shares to write.")],
+) -> None:
+    """Choose the shares of the tariffs for one period or many, and record them."""
+    from trimtab.store.atomic import new_file
+    from trimtab.tables.write import write_csv
+    from trimtab.track import Tracker
+
+    tracker = Tracker.open(state)
+    # The shares appear only once they are in the ledger, and enter the ledger only if they could be written.
+    with new_file(out) as temporary, tracker.transaction():
+        shares = tracker.decide(periods)
+        write_csv(shares, temporary)
+        dear_time = tracker.dear_time
+    print_reading(tracker.left_out, tracker.notes)
+    _describe(tracker, shares, out)
+    say(
+        f"Dear tariffs have had {dear_time:.2%} of customer-time so far; the limit is {tracker.spec.max_dear_time:.2%}."
+    )
+
+
+def _describe(tracker: "Tracker", shares: "pl.DataFrame", out: Path) -> None:
+    spec, groups = tracker.spec, len(tracker.setup.sizes)
+
+    def mean(name: str) -> float:
+        return float((shares[name].to_numpy().reshape(-1, groups) @ tracker.setup.model.weight).mean())
+
+    say(
+        f"Wrote {out}: {len(shares) // groups:,} periods, with {1 - mean(spec.default):.1%} of customer-time off {spec.default}."
+    )
+    if beyond := int(shares["out_of_reach"].sum()) // groups:
+        say(f"{beyond:,} of the targets cannot be reached: see the column out_of_reach.")
+    if spec.prices:
+        change, usual = mean("bill_change"), mean("baseline") * spec.prices[spec.default_index]
+        relative = f" ({change / usual:+.1%})" if usual > 0 else ""
+        say(f"The mean customer's bill for these periods changes by {change * len(shares) / groups:+.4g}{relative}.")
+
+
+@app.command()
+def observe(
+    readings: Annotated[list[Path], typer.Argument(metavar="READINGS...", help="Time and load.")], state: StateFile
+) -> None:
+    """Learn from readings. They may be late, out of order, repeated or corrected."""
+    from trimtab.track import Tracker
+
+    tracker = Tracker.open(state)
+    receipt = tracker.observe(readings)
+    print_reading(tracker.left_out, tracker.notes)
+    say(f"Readings: {receipt.new:,} new, {receipt.corrected:,} corrected, {receipt.repeated:,} already known.")
+    if receipt.undecided:
+        say(
+            f"{receipt.undecided:,} had no decision. Unless they name their tariff, they count as on {tracker.spec.default}."
+        )
+    if receipt.suspect:
+        say(
+            f"{receipt.suspect:,} are so far from the forecast that they look like faults. Send corrections if they are."
+        )
+
+
+@app.command()
+def rebuild(state: StateFile) -> None:
+    """Work the fitted state out afresh from the ledger, which repairs a damaged checkpoint."""
+    from trimtab.track import Tracker
+
+    with progress("Replaying the ledger"):
+        tracker = Tracker.open(state, rebuild=True)
+    say(f"Rebuilt {state} from {tracker.timeline.ledger.read_until:,} periods.")

@@ -1,0 +1,77 @@
+"""What the state expects of the coming periods, as a function of their shares."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.steering import features, noise
+from trimtab.steering.filter import effect_basis, restore, split_response
+from trimtab.steering.state import Array, Belief, Context, Group, Layout, Model, State
+
+
+class Forecast(NamedTuple):
+    """Variances are quadratic forms in a period's shares. All is in units of load."""
+
+    baseline: Float[Array, "groups periods"]
+    effect: Float[Array, "groups periods tariffs"]  # of moving everyone to a tariff
+    effect_spread: Float[Array, "groups periods tariffs"]
+    carried: Float[Array, "groups periods"]  # the rebound of earlier periods
+    passing: Float[Array, "groups periods periods"]  # how load moved in one period shows in each: itself less rebound
+    noise: Float[Array, "groups periods tariffs tariffs"]  # Γ
+    doubt: Float[Array, "groups periods tariffs tariffs"]  # of the estimate: ρ²‖φ‖² in the norm of V⁻¹
+
+    def expected(self, shares: Float[Array, "periods groups tariffs"]) -> Float[Array, "groups periods"]:
+        moved = (self.effect * shares.swapaxes(0, 1)).sum(axis=2)
+        return self.baseline + self.carried + (moved[:, :, None] * self.passing).sum(axis=1)
+
+
+def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> Forecast:
+    """The forecast for consecutive periods, the first of which is the state's next."""
+    count = len(contexts.slot)
+
+    def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array]:
+        smoothed = features.smooth(smoothed, covariates, model.covariate_scale, len(model.hours))
+        return smoothed, smoothed
+
+    _, smoothed = jax.lax.scan(smooth, state.smoothed, contexts.covariates, unroll=count == 1)
+    drivers = features.drivers(layout.preset, contexts.calendar, smoothed)[:, model.driver]
+    return jax.vmap(lambda group, belief: _group(layout, model, group, belief, contexts.slot, drivers))(
+        model.groups, state.beliefs
+    )
+
+
+def _group(layout: Layout, model: Model, group: Group, belief: Belief, slot: Array, drivers: Array) -> Forecast:
+    count = len(slot)
+    feature = aged = group.shape[slot] * drivers
+    if count > 1:
+        aged = feature * group.decay[None] ** np.arange(count)[:, None]
+    variance = ((aged @ belief.covariance) * aged).sum(axis=1) + (feature**2 - aged**2) @ group.variance
+    filtered = aged @ belief.means.T
+    baseline, slope = restore(layout, group, group.centre[slot] + filtered[:, -1] - filtered[:, :-1] @ belief.response)
+    basis = jax.vmap(lambda *row: effect_basis(layout, group, *row))(model.hours[slot], baseline, slope)
+
+    choice = np.delete(np.eye(layout.tariffs), layout.default, axis=1)
+    direct = (choice[None, :, :, None] * basis[:, None, None, :]).reshape(count, layout.tariffs, -1)
+    direct = jnp.pad(direct, ((0, 0), (0, 0), (0, model.lags.shape[1])))
+    whitened = direct - (slope[:, None] * filtered[:, :-1])[:, None]
+    doubt = jnp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
+    square = (slope**2)[:, None, None]
+
+    carried, passing = jnp.zeros(count), jnp.eye(count)
+    if lags := len(model.lags):
+        effects, rebound = split_response(model, belief.response)
+        distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
+        returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
+        carried, passing = -(belief.recent @ effects) @ returns[:lags], passing - returns[lags:]
+    return Forecast(
+        baseline=baseline,
+        effect=direct @ belief.response,
+        effect_spread=jnp.sqrt(jnp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
+        carried=carried,
+        passing=passing,
+        noise=square * (group.white[slot][:, None, None] + noise.matrix(belief.noise, layout.tariffs)[None]),
+        doubt=doubt + square * variance[:, None, None],
+    )

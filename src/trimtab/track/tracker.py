@@ -1,0 +1,227 @@
+"""The tracker that users hold: a thin shell around the ledger and the core."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from sqlite3 import Connection
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.steering.compiled import Engine
+from trimtab.steering.response import Response, read_response
+from trimtab.store.atomic import new_file
+from trimtab.tables.spec import SpecSource
+from trimtab.tariffs.frames import Reader, Rows
+from trimtab.tariffs.history import History, read_history
+from trimtab.tariffs.ledger import PAGE, PARTS, Ledger
+from trimtab.tariffs.spec import Spec, load_spec
+from trimtab.track import tables
+from trimtab.track.observing import Receipt, enter_readings
+from trimtab.track.planning import decide_periods
+from trimtab.track.setup import Setup, checkpoint_from_bytes, checkpoint_to_bytes
+from trimtab.track.statefile import Contents, StateFile
+from trimtab.track.timeline import Timeline
+
+USUAL_DAYS = 56
+
+
+class Tracker:
+    """Chooses the share of customers on each tariff so that load follows a target, and learns from what follows.
+
+    Make one with `from_history` or `open`. After each call, `left_out` counts the rows of its input that were not
+    used, by reason, and `notes` says what else was noticed.
+    """
+
+    def __init__(self, setup: Setup, ledger: Ledger) -> None:
+        self.left_out: dict[str, int] = {}
+        self.notes: list[str] = []
+        self._file: StateFile | None = None
+        self._seals: set[str | None] = set()  # of files that hold nothing that this tracker lacks
+        self._lock = RLock()
+        self._writing = False
+        self._assemble(setup, ledger)
+
+    def _assemble(self, setup: Setup, ledger: Ledger) -> None:
+        self.setup = setup
+        self._reader = Reader(setup.spec, setup.calendar.grid, setup.groups)
+        self.timeline = Timeline(Engine(setup.layout, setup.model), setup.calendar, ledger, setup.seed, setup.opening)
+
+    @classmethod
+    def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> "Tracker":
+        """A tracker in memory, fitted on a history: paths, a glob, or a Polars or pandas frame."""
+        spec = load_spec(spec)
+        past = history if isinstance(history, History) else read_history(history, spec)
+        setup = Setup.fit(past, spec, method, seed)
+        ledger = setup.ledger([])
+        records = ledger.get(0, len(past.load))
+        records["covariates"], records["shares"], records["load"] = past.covariates, past.shares, past.load
+        ledger.put(0, records)
+        ledger.read_until = ledger.length
+        tracker = cls(setup, ledger)
+        tracker.left_out, tracker.notes = past.left_out, past.notes
+        tracker.timeline.settle()
+        return tracker
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], rebuild: bool = False) -> "Tracker":
+        """The tracker in a file, attached to it: each call is one transaction, and sees what others have written.
+
+        With `rebuild`, the stored checkpoints are replaced by ones worked out from the ledger.
+        """
+        file = StateFile(path)
+        with file.transaction(write=rebuild) as database:
+            contents = file.read(database, checkpoints=not rebuild)
+            setup = Setup.from_bytes(contents.model, file.name)
+            tracker = cls(setup, setup.ledger(contents.pages))
+            tracker._take_checkpoints(contents, file.name)
+            if rebuild:
+                tracker.timeline.settle()
+                tracker._write_changes(file, database)
+        tracker._file = file
+        return tracker
+
+    @property
+    def spec(self) -> Spec:
+        return self.setup.spec
+
+    @property
+    def period(self) -> timedelta:
+        return timedelta(seconds=self.setup.calendar.grid.period)
+
+    @property
+    def dear_time(self) -> float:
+        """The fraction of decided customer-time that is on tariffs dearer than the default."""
+        with self._session(write=False):
+            ledger = self.timeline.ledger
+            return ledger.dear / PARTS / max(ledger.periods, 1)
+
+    def decide(self, periods: Any) -> pl.DataFrame:
+        """Shares for each period, in order of time, with what is expected of them. The decisions are recorded."""
+        with self._session(write=True):
+            asked = self._reader.periods(periods, self.timeline.ledger.length)
+            decision = decide_periods(self.timeline, asked)
+            self._note(asked.source)
+            return tables.shares_frame(self.setup, asked.rows, decision, asked.source.time_type)
+
+    def observe(self, readings: Any) -> Receipt:
+        """Learn from readings, which may come late, in any order, twice, or as corrections."""
+        with self._session(write=True):
+            given = self._reader.readings(readings, self.timeline.ledger.length)
+            receipt = enter_readings(self.timeline, given, self.setup.history_rows)
+            self._note(given.source)
+            return receipt
+
+    def ledger(self) -> pl.DataFrame:
+        """Every period with a reading or a decision: its covariates, the shares sent, the forecast and the load."""
+        with self._session(write=False):
+            return tables.ledger_frame(self.setup, self.timeline.ledger.rows)
+
+    def response(self) -> pl.DataFrame:
+        """The change in load if everyone is moved to a tariff, by local hour, with its 95% interval."""
+        with self._session(write=False):
+            return tables.response_frame(self.setup, self.learned())
+
+    def learned(self) -> Response:
+        """The response as arrays, at the usual load of the last eight weeks."""
+        ledger, slots = self.timeline.ledger, self.setup.calendar.grid.per_day
+        rows = np.arange(max(ledger.read_until - USUAL_DAYS * slots, 0), ledger.read_until)
+        records, slot = ledger.rows[rows], self.setup.calendar.dates(rows).slot
+        load = np.where(np.isnan(records["baseline"]), records["load"], records["baseline"])
+        usual = np.tile(self.setup.model.groups.typical[:, None], slots)
+        for group, each in np.ndindex(usual.shape):
+            if len(values := load[(slot == each) & ~np.isnan(load[:, group]), group]):
+                usual[group, each] = np.median(values)
+        return read_response(self.setup.layout, self.setup.model, self.timeline.settle(), usual)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the tracker to a file, whole or not at all.
+
+        Unless `overwrite` is set, a file is replaced only if this tracker saved it and nothing has written to it
+        since. Any other may hold readings that exist nowhere else.
+        """
+        target = Path(path)
+        with self._session(write=False):
+            if self._file and target.exists() and target.samefile(self._file.path):
+                return
+            if not overwrite and target.is_file() and target.stat().st_size:
+                self._save_again(StateFile(path))
+                return
+            with new_file(path) as temporary:
+                file = StateFile(temporary)
+                file.create(self.setup.to_bytes())
+                with file.transaction() as database:
+                    self._write_all(file, database)
+                # SQLite would replay an earlier state's journal into the new one.
+                Path(f"{target}-journal").unlink(missing_ok=True)
+
+    def _save_again(self, file: StateFile) -> None:
+        refusal = InputError(
+            f"{file.name}: the file exists, and holds what this tracker does not. Name another, or pass overwrite=True."
+        )
+        if not self._seals:
+            raise refusal
+        with file.transaction() as database:
+            file.read(database)
+            if file.seal not in self._seals:
+                raise refusal
+            self._write_all(file, database)
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[None]:
+        """For an attached tracker: the block's calls reach the file together, or not at all if it raises."""
+        file = self._file
+        with self._lock:
+            if file is None or self._writing:
+                yield
+                return
+            try:
+                with file.transaction(write) as database:
+                    if not file.is_current(database):
+                        self._reload(file, database)
+                    self._writing = True
+                    yield
+                    if write:
+                        self._write_changes(file, database)
+            except BaseException:
+                file.seal = None  # what is in memory may be ahead of the file
+                raise
+            finally:
+                self._writing = False
+
+    def _session(self, write: bool) -> AbstractContextManager[Any]:
+        return self.transaction(write) if self._file else self._lock
+
+    def _note(self, source: Rows) -> None:
+        self.left_out, self.notes = dict(source.left_out), source.notes
+
+    def _reload(self, file: StateFile, database: Connection) -> None:
+        contents = file.read(database)
+        setup = Setup.from_bytes(contents.model, file.name)
+        self._assemble(setup, setup.ledger(contents.pages))
+        self._take_checkpoints(contents, file.name)
+
+    def _take_checkpoints(self, contents: Contents, name: str) -> None:
+        place = self.timeline.engine.place
+        self.timeline.checkpoints = {
+            row: place(checkpoint_from_bytes(data, name)) for row, data in contents.checkpoints.items()
+        }
+
+    def _write(self, file: StateFile, database: Connection, pages: Any, fresh: set[int]) -> None:
+        rows, states = self.timeline.ledger.rows, self.timeline.checkpoints
+        data = {page: rows[page * PAGE : (page + 1) * PAGE].tobytes() for page in sorted(pages)}
+        file.write(database, data, set(states), fresh, lambda row: checkpoint_to_bytes(states[row]))
+
+    def _write_all(self, file: StateFile, database: Connection) -> None:
+        self._write(file, database, range(-(-self.timeline.ledger.length // PAGE)), set(self.timeline.checkpoints))
+        self._seals.add(file.seal)
+
+    def _write_changes(self, file: StateFile, database: Connection) -> None:
+        timeline = self.timeline
+        self._write(file, database, timeline.ledger.changed, timeline.unsaved)
+        timeline.ledger.changed, timeline.unsaved = set(), set()
