@@ -172,7 +172,9 @@ class Allowed:
             for batch in np.ndindex(settings.shape[:-2]):
                 values = settings[batch][:, index]
                 moved = _over_group(np.maximum, group, differs(values, self.current[:, index]))
-                legal[batch] &= ~moved | (_over_group(np.minimum, group, values) == _over_group(np.maximum, group, values))
+                legal[batch] &= ~moved | (
+                    _over_group(np.minimum, group, values) == _over_group(np.maximum, group, values)
+                )
         return legal
 
     def bundles(self, settings: Float[np.ndarray, "units knobs"] | None = None) -> Int[np.ndarray, " units"]:

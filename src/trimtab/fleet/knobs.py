@@ -4,15 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float
-from pydantic import Field, FiniteFloat, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, StrictBool, StrictInt, model_validator
 
 from trimtab.errors import InputError
-from trimtab.tables.read import Column
+from trimtab.fleet.objects import check_attribute, check_template
+from trimtab.tables.columns import MISSING, Column
 from trimtab.tables.spec import Strict
 
 _MOST_LEVELS = 100_000
@@ -45,8 +46,8 @@ class Knob(Strict):
     min_column: str | None = None
     max_column: str | None = None
     shared_by: str | None = None
-    attribute: str | None = None
-    object: str | None = None
+    attribute: Annotated[str, AfterValidator(check_attribute)] | None = None
+    object: Annotated[str, AfterValidator(check_template)] | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -124,8 +125,12 @@ class Knobs:
 
     def columns(self, required: bool = True) -> list[Column]:
         """What to ask a reader for."""
-        kinds = zip(self.names, self.unordered, strict=True)
-        return [Column(name, "text" if unordered else "number", required) for name, unordered in kinds]
+        columns = []
+        for name, labels in zip(self.names, self.choices, strict=True):
+            # An unlisted choice only costs its rows, but a choice called `null` must be listed to be read at all.
+            listed = labels if any(label.lower() in MISSING for label in labels or ()) else None
+            columns.append(Column(name, "text" if labels else "number", required, listed))
+        return columns
 
     def encode(self, knob: int, column: pl.Series) -> Float[np.ndarray, " rows"]:
         """One knob's column as numbers. A missing value or an unlisted choice is NaN."""

@@ -48,7 +48,7 @@ class Fleet:
     """What is known of each unit."""
 
     units: list[str]  # every unit of the log as written, sorted, also those with no usable row
-    facts: pl.DataFrame  # a row per unit: static facts (Float64 or String) and columns that limits name
+    facts: pl.DataFrame  # a row per unit: its name, static facts (Float64 or String), and what limits use
     current: Float[np.ndarray, "units knobs"]  # from each unit's last row, usable or not; NaN if never given
     neighbours: Neighbours | None
 

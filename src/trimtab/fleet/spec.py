@@ -1,6 +1,5 @@
 """The tune spec: which columns mean what, and what a plan may do."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -9,22 +8,32 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from trimtab.errors import InputError
 from trimtab.fleet.expression import Formula
 from trimtab.fleet.knobs import Knob, Knobs
 from trimtab.fleet.method import Method
+from trimtab.fleet.objects import PLACEHOLDER, check_template
 from trimtab.tables.read import Column, read_table
 from trimtab.tables.spec import CommonSpec, Strict, read_spec
 
-PLAN_COLUMNS = ("status", "reason", "gain", "arm", "propensity")
-PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
 
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 Files = Annotated[list[Annotated[str, BeforeValidator(str)]], Several]
 Number = Annotated[str, AfterValidator(lambda text: Formula(text).text)]
 Condition = Annotated[str, AfterValidator(lambda text: Formula(text, condition=True).text)]
+Kind = Literal["auto", "number", "text"]
 Hour = Annotated[int, Field(ge=0, le=23)]
 
 
@@ -77,8 +86,8 @@ class Guardrail(Measure):
 class SettingsFiles(Strict):
     """Settings that are kept apart from the counters."""
 
-    snapshots: Files = []
-    changes: Files = []
+    snapshots: Files = Field(default_factory=list)
+    changes: Files = Field(default_factory=list)
     unit: str | None = None
     time: str | None = None
     knob: str = "knob"
@@ -93,9 +102,19 @@ class SettingsFiles(Strict):
         return self
 
 
+class CounterTable(Strict):
+    """Measured columns that are kept in other files, perhaps at another rate."""
+
+    files: Files = Field(min_length=1)
+    columns: list[str] = Field(min_length=1)
+    combine: Literal["mean", "sum"] = "mean"
+    unit: str | None = None
+    time: str | None = None
+
+
 class RowFilter(Strict):
-    keep: Annotated[list[Condition], Several] = []
-    skip_days: list[date] = []
+    keep: Annotated[list[Condition], Several] = Field(default_factory=list)
+    skip_days: list[date] = Field(default_factory=list)
     hours: list[Hour] | None = Field(None, min_length=1)
     busy_hours: int | None = Field(None, ge=1, le=24)
     busy_by: str | None = None
@@ -104,7 +123,7 @@ class RowFilter(Strict):
 class Export(Strict):
     """Where units live in the network's object tree."""
 
-    object: str | None = None
+    object: Annotated[str, AfterValidator(check_template)] | None = None
     namespace: str = "http://www.3gpp.org/ftp/specs/archive/32_series/32.765#eutranNrm"
     vendor_namespace: str = "urn:trimtab:vendor"
     vendor_format: str = "1.0"
@@ -125,17 +144,19 @@ class Spec(CommonSpec):
     time: str
     reward: Reward
     knobs: dict[str, Knob] = Field(min_length=1)
-    static: list[str] = []
-    counters: list[str] = []
-    guardrails: dict[str, Guardrail] = {}
+    static: list[str] = Field(default_factory=list)
+    counters: list[str] = Field(default_factory=list)
+    guardrails: dict[str, Guardrail] = Field(default_factory=dict)
     neighbours: Annotated[str, BeforeValidator(str)] | None = None
     profiles: Annotated[str, BeforeValidator(str)] | None = None
-    static_table: Files = []
+    static_table: Files = Field(default_factory=list)
     settings: SettingsFiles | None = None
-    schedule: Files = []
+    counter_tables: list[CounterTable] = Field(default_factory=list)
+    xml_unit: str | None = None
+    schedule: Files = Field(default_factory=list)
     propensity: str | None = None
     rows: RowFilter = RowFilter()
-    frozen: list[Annotated[str, BeforeValidator(str)]] = []
+    frozen: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
     frozen_where: Condition | None = None
     max_changes: int | None = Field(None, ge=0)
     served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
@@ -143,6 +164,12 @@ class Spec(CommonSpec):
     method: Method = Method()
 
     _loaded: _Loaded | None = PrivateAttr(None)
+
+    @field_validator("counters")
+    @classmethod
+    def _without_reward(cls, counters: list[str], info: ValidationInfo) -> list[str]:
+        """A drafted spec lists every measured column, and one of them then becomes the reward."""
+        return [name for name in counters if "reward" not in info.data or name != info.data["reward"].column]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -153,9 +180,13 @@ class Spec(CommonSpec):
         _each_once(roles + measured)
         for name in self.knobs:
             if name in PLAN_COLUMNS:
-                raise ValueError(f"a knob cannot be called '{name}', which is a column of the output; rename the column")
+                raise ValueError(
+                    f"a knob cannot be called '{name}', which is a column of the output; rename the column"
+                )
+        if self.time in self.column_kinds():
+            raise ValueError(f"the time, '{self.time}', has another use too; pick rows by skip_days or hours")
         for name in self.fact_kinds():
-            if name in self.knobs or name == self.time:
+            if name in self.knobs:
                 raise ValueError(f"'{name}' changes over time, so it cannot describe a unit; name another column")
         if self.reward.column is not None and self.reward.column in self.static:
             raise ValueError(f"'{self.reward.column}' is both the reward and a static fact; remove it from static")
@@ -200,23 +231,28 @@ class Spec(CommonSpec):
         names = [column for name, measure in measures for column in (*measure.inputs(name), measure.weight)]
         return [name for name in dict.fromkeys([*names, self.rows.busy_by, self.propensity]) if name]
 
-    def fact_kinds(self) -> dict[str, Literal["auto", "number", "text"]]:
+    def row_kinds(self) -> dict[str, Kind]:
+        """The columns that describe a row: measured values, counters, and what filters read."""
+        return _kinds([*self.measured_columns(), *self.counters], [], self.rows.keep)
+
+    def fact_kinds(self) -> dict[str, Kind]:
         """The columns that describe a unit: static facts, and those that limits and object names use."""
-        kinds: dict[str, Literal["auto", "number", "text"]] = dict.fromkeys(self.static, "auto")
         knobs = self.knobs.values()
         templates = [self.export.object, *(knob.object for knob in knobs)]
         texts = [name for template in templates for name in PLACEHOLDER.findall(template or "")]
         texts += [knob.shared_by for knob in knobs if knob.shared_by]
         numbers = [name for knob in knobs for name in (knob.min_column, knob.max_column) if name]
-        if self.frozen_where:
-            formula = Formula(self.frozen_where, condition=True)
-            texts, numbers = texts + formula.texts, numbers + formula.numbers
-        for name in set(texts) & set(numbers):
-            raise ValueError(f"'{name}' is used both as a name and as a number; put its value in quotes where compared")
-        kinds.update({name: "text" for name in texts})
-        kinds.update({name: "number" for name in numbers})
+        used = _kinds(numbers, texts, [self.frozen_where] if self.frozen_where else [])
+        kinds: dict[str, Kind] = {name: used.get(name, "auto") for name in [*self.static, *used]}
         kinds.pop(self.unit_name, None)
         return kinds
+
+    def column_kinds(self) -> dict[str, Kind]:
+        """Every column that the spec uses, but for the time."""
+        knobs = {name: "text" if knob.choices else "number" for name, knob in self.knobs.items()}
+        uses = [*self.row_kinds().items(), *self.fact_kinds().items(), *knobs.items(), (self.unit_name, "text")]
+        numbers, texts = ([name for name, kind in uses if kind == wanted] for wanted in ("number", "text"))
+        return {**self.fact_kinds(), **_kinds(numbers, texts, [])}
 
     def to_meta(self) -> dict[str, Any]:
         """The spec with its side files, as JSON values."""
@@ -224,8 +260,8 @@ class Spec(CommonSpec):
         return {
             "keys": self.model_dump(mode="json", exclude_unset=True),
             "profiles": None if profiles is None else profiles.tolist(),
-            "neighbours": _to_lists(self.neighbour_table),
-            "facts": _to_lists(self.fact_table),
+            "neighbours": to_lists(self.neighbour_table),
+            "facts": to_lists(self.fact_table),
         }
 
     @classmethod
@@ -233,8 +269,17 @@ class Spec(CommonSpec):
         spec = cls.model_validate(meta["keys"])
         profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
         space = replace(Knobs.of(spec.knobs), profiles=profiles)
-        spec._loaded = _Loaded(space, _from_lists(meta["neighbours"]), _from_lists(meta["facts"]))
+        spec._loaded = _Loaded(space, from_lists(meta["neighbours"]), from_lists(meta["facts"]))
         return spec
+
+
+def _kinds(numbers: list[str], texts: list[str], conditions: list[str]) -> dict[str, Kind]:
+    for formula in (Formula(text, condition=True) for text in conditions):
+        numbers, texts = numbers + formula.numbers, texts + formula.texts
+    for name in sorted(set(texts) & set(numbers)):
+        raise ValueError(f"column '{name}' is used both as text and as a number; put text in quotes where compared")
+    kinds: dict[str, Kind] = dict.fromkeys(numbers, "number")
+    return kinds | dict.fromkeys(texts, "text")
 
 
 def _each_once(roles: list[tuple[str, str]]) -> None:
@@ -246,11 +291,11 @@ def _each_once(roles: list[tuple[str, str]]) -> None:
         seen[name] = role
 
 
-def _to_lists(frame: pl.DataFrame | None) -> list[list[Any]] | None:
+def to_lists(frame: pl.DataFrame | None) -> list[list[Any]] | None:
     return None if frame is None else [[column.name, column.dtype == pl.String, column.to_list()] for column in frame]
 
 
-def _from_lists(columns: list[list[Any]] | None) -> pl.DataFrame | None:
+def from_lists(columns: list[list[Any]] | None) -> pl.DataFrame | None:
     if columns is None:
         return None
     return pl.DataFrame([pl.Series(name, values, pl.String if text else pl.Float64) for name, text, values in columns])
@@ -270,6 +315,8 @@ def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
         update["settings"] = files.model_copy(
             update={"snapshots": anchored(files.snapshots), "changes": anchored(files.changes)}
         )
+    if tables := spec.counter_tables:
+        update["counter_tables"] = [table.model_copy(update={"files": anchored(table.files)}) for table in tables]
     spec = spec.model_copy(update=update)
     space = Knobs.of(spec.knobs)
     if spec.profiles:
@@ -293,6 +340,7 @@ def _read_neighbours(path: Path, spec: Spec) -> pl.DataFrame:
 
 def _read_facts(files: list[str], spec: Spec) -> pl.DataFrame:
     columns = [Column(spec.unit_name, "text")]
-    columns += [Column(name, kind, required=False) for name, kind in spec.fact_kinds().items()]
+    wanted = {*spec.fact_kinds(), *_kinds([], [], spec.rows.keep)} - {spec.unit_name, *spec.knobs}
+    columns += [Column(name, kind, required=False) for name, kind in spec.column_kinds().items() if name in wanted]
     frame = read_table(files, columns, spec, key=[spec.unit_name]).frame.drop_nulls(spec.unit_name)
-    return frame.select(column for column in frame if column.null_count() < len(column)).sort(spec.unit_name)
+    return frame.sort(spec.unit_name)
