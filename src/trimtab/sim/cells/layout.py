@@ -93,16 +93,16 @@ def build_layout(cells: int, terrain: Terrain, rng: np.random.Generator) -> Layo
     cell_at = np.where(sectors, np.cumsum(sectors).reshape(sites, 3) - 1, -1)
 
     spots = SPOTS_PER_CELL * cells
-    spot_xy = scatter(spots, 0.5)
+    spot_xy = scatter(spots, 0.2)
     phase = 2 * np.pi * spot_xy / wavelength
     centre = -np.cos(phase).sum(axis=1)
     at_work = 1 / (1 + np.exp(0.6 - 1.5 * centre - 0.7 * rng.normal(size=spots)))
     on_road = (np.abs(np.sin(phase[:, 0] + 0.6 * np.sin(phase[:, 1]) + 1)) < 0.35) & (rng.random(spots) < 0.8)
     speed = np.where(on_road, rng.uniform(10, 30, spots), rng.uniform(0.5, 3, spots))
-    indoor = np.where(on_road, 10, rng.uniform(10, 24, spots) + 4 * at_work)
-    crowd = rng.lognormal(0, 0.35, spots) * np.where(rng.random(spots) < 0.04, 4, 1) * np.exp(0.15 * centre)
+    indoor = np.where(on_road, 10, rng.uniform(12, 20, spots) + 4 * at_work)
+    crowd = rng.lognormal(0, 0.2, spots) * np.where(rng.random(spots) < 0.04, 3, 1) * np.exp(0.15 * centre)
     crowd *= terrain.users_per_cell * cells / crowd.sum()
-    shared_shadow = 3 * rng.normal(size=(spots, 1))
+    shared_shadow = 2 * rng.normal(size=(spots, 1))
 
     links, site_gap = [], np.empty(sites)
     for number, band in enumerate(BANDS):
@@ -119,7 +119,7 @@ def build_layout(cells: int, terrain: Terrain, rng: np.random.Generator) -> Layo
         above_roofs = height[near] - 12
         loss = 40 * (1 - 0.004 * above_roofs) * np.log10(distance / 1000) - 18 * np.log10(above_roofs)
         loss += 21 * np.log10(band.megahertz) + 80 + indoor[:, None] - 15
-        loss += shared_shadow + 4 * rng.normal(size=loss.shape)
+        loss += shared_shadow + 2.5 * rng.normal(size=loss.shape)
         east, north = np.moveaxis(spot_xy[:, None] - site_xy[near], 2, 0)
         cell = cell_at[near]
         off_axis = (np.degrees(np.arctan2(east, north))[..., None] - azimuth[cell] + 180) % 360 - 180

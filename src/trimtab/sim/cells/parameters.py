@@ -39,15 +39,15 @@ def _halves(low: int, high: int) -> tuple[float, ...]:
 # TS 36.331, in degrees, dB, dBm and ms. Tilt is the antenna's own, and not in that standard.
 STANDARD = (
     Knob("tilt", _span(0, 15), 9, max_change=4),
-    Knob("rs_power", _span(-60, 50), 14, max_change=3),
-    Knob("p_a", (-6, -4.77, -3, -1.77, 0, 1, 2, 3), -3),
+    Knob("rs_power", _span(-60, 50), 13, max_change=3),
+    Knob("p_a", (-6, -4.77, -3, -1.77, 0, 1, 2, 3), -1.77),
     Knob("p_b", _span(0, 3), 1),
-    Knob("p0_pusch", _span(-126, 24), -90),
+    Knob("p0_pusch", _span(-126, 24), -92),
     Knob("alpha", (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), 0.9),
     Knob("cell_offset", (*_span(-24, -8, 2), *_span(-6, 6), *_span(8, 24, 2)), 0, max_change=4),
     Knob("a3_offset", _halves(-15, 15), 2),
     Knob("hysteresis", _halves(0, 15), 1.5),
-    Knob("time_to_trigger", (0, 40, 64, 80, 100, 128, 160, 256, 320, 480, 512, 640, 1024, 1280, 2560, 5120), 256),
+    Knob("time_to_trigger", (0, 40, 64, 80, 100, 128, 160, 256, 320, 480, 512, 640, 1024, 1280, 2560, 5120), 320),
     Knob("a2_threshold", _span(-140, -44), -108),
     Knob("q_rx_lev_min", _span(-140, -44, 2), -124),
     Knob("q_hyst", (*_span(0, 6), *_span(8, 24, 2)), 4),
@@ -56,10 +56,10 @@ STANDARD = (
 
 _WINDOWS = Parameters(
     tilt=(5, 14),
-    rs_power=(10, 17),
-    p_a=(-6, 0),
+    rs_power=(10, 16),
+    p_a=(-4.77, 1),
     p_b=(0, 3),
-    p0_pusch=(-100, -80),
+    p0_pusch=(-100, -84),
     alpha=(0.8, 1),
     cell_offset=(-4, 4),
     a3_offset=(0, 5),

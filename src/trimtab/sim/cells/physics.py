@@ -20,6 +20,7 @@ PHONE_DBM = 23.0
 DOWNLINK_DEMAND = 0.22  # Mb/s per user
 UPLINK_DEMAND = 0.025
 UPLINK_PART = UPLINK_DEMAND / (DOWNLINK_DEMAND + UPLINK_DEMAND)
+START_UP = 0.016  # seconds per megabit that a short transfer loses to round trips, on any link
 DISTORTION = 0.004  # a transmitter's own noise, which caps the SINR at 24 dB
 ROUNDS = 4  # of load causing interference and interference causing load
 
@@ -97,13 +98,13 @@ def operate(xp: ModuleType, couple: Couple, paths: Paths, parameters: Parameters
     own_gain = gain[..., :SERVING]
     heard = couple(gain, paths.cell, cells)
     # Data much stronger than its reference signal is decoded with a poor estimate of the channel.
-    signal = own_gain * (data / (1 + 0.2 * data / reference))[serving] * _linear(xp, -chosen.lag_db)
+    signal = own_gain * (data / (1 + 0.5 * data / reference))[serving] * _linear(xp, -chosen.lag_db)
     floor = (1 + DISTORTION * signal)[..., None]
     megabits_per_nat = 0.2 * blocks[:, None]
     load = xp.minimum(users / 100, 0.8)
     for _ in range(ROUNDS):
         # Reference signals are always on, and data only while the cell is busy.
-        sent = 0.08 * reference[:, None] + busy_power[:, None] * load
+        sent = 0.05 * reference[:, None] + busy_power[:, None] * load
         interference = heard.from_cells(sent)[:, :, None] - own_gain[..., None] * sent[serving]
         sinr = signal[..., None] / (xp.abs(interference) + floor)
         downlink_nats = xp.log(1.12 + sinr)  # the most robust coding carries something at any SINR
@@ -133,7 +134,7 @@ def operate(xp: ModuleType, couple: Couple, paths: Paths, parameters: Parameters
         uplink_load = 1 - uplink_idle
     # A phone fills the blocks that are free, as far as its power goes.
     blocks_inverse = (1 / (paths.resource_blocks[:, None] * uplink_idle))[serving] + 0.25 * power[..., None]
-    seconds_per_megabit = (1 - UPLINK_PART) / downlink + UPLINK_PART / 0.12 * blocks_inverse / uplink_nats
+    seconds_per_megabit = START_UP + (1 - UPLINK_PART) / downlink + UPLINK_PART / 0.12 * blocks_inverse / uplink_nats
     throughput = links.to_cells(crowd_of_link * chosen.airtime[..., None] / seconds_per_megabit) / users
 
     failures = (chosen.late_failures + 0.004 * chosen.handovers)[..., None]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from trimtab.sim.cells.layout import SERVING, Paths
 from trimtab.sim.cells.parameters import Array, Parameters
 
-FADING_DB = 3.0  # the spread of signal levels among the users of one spot
+FADING_DB = 4.0  # the spread of signal levels among the users of one spot
 DB_PER_METRE = 0.25  # how fast a neighbour overtakes the serving cell along a user's way
 BORDER_M = 60.0  # the way that a user at a border covers between two needed handovers
 
@@ -48,7 +48,7 @@ def select(xp: ModuleType, paths: Paths, parameters: Parameters) -> Selection:
     at_border = 2 * (1 - in_band) / (2 - in_band)
 
     # Idle users camp by priority on a cell above q-RxLevMin. Below A2, connected users look for another band.
-    admitted = in_band * (sigmoid(xp, (rsrp - cell.q_rx_lev_min) / (0.7 * FADING_DB)) + 1e-6)
+    admitted = in_band * (sigmoid(xp, (rsrp - cell.q_rx_lev_min) / (0.6 * FADING_DB)) + 1e-6)
     searching = sigmoid(xp, (cell.a2_threshold - rsrp) / FADING_DB)
     appeal = admitted * xp.exp(0.25 * cell.priority) * (1 - 0.75 * searching)
     covered = 1 - xp.prod(1 - admitted.sum(axis=2), axis=1)
