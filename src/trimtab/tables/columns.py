@@ -19,10 +19,13 @@ MISSING_UNLESS_NAME = (*MISSING, "none", "na", "nan", "nat")
 
 @dataclass(frozen=True)
 class Column:
-    """A column to read. `values` lists the only spellings that a text column may hold."""
+    """A column to read. `values` lists the only spellings that a text column may hold.
+
+    An "auto" column is read as numbers where it holds numbers, and otherwise as text.
+    """
 
     name: str
-    kind: Literal["text", "number", "time"]
+    kind: Literal["text", "number", "time", "auto"]
     required: bool = True
     values: Sequence[str] | None = None
 

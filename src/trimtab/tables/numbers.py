@@ -10,6 +10,7 @@ from trimtab.tables.names import quote
 
 _STYLE = r"^[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group} '’][0-9]{{3}})+)({mark}[0-9]*)?|{mark}[0-9]+)(e[+-]?[0-9]+)?$"
 _STYLES = {".": _STYLE.format(mark=r"\.", group=","), ",": _STYLE.format(mark=",", group=".")}
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 _NO_NUMBER = (*MISSING_UNLESS_NAME, "-", "#value!", "#num!", "#ref!", "inf", "-inf", "+inf", "infinity", "-infinity")
 
 
@@ -19,7 +20,7 @@ def convert_numbers(piece: Piece, names: Sequence[str], decimal: str | None) -> 
     for name in names:
         if schema[name].is_temporal():
             raise InputError(f"{piece.first(column(name).is_not_null(), name)} is a time, not a number. Correct it.")
-    texts = [name for name in names if schema[name] in (pl.String, pl.Categorical, pl.Enum)]
+    texts = [name for name in names if schema[name] in _TEXT]
     marks = _decimal_marks(piece, texts, decimal) if texts else {}
     converted = []
     for name in names:
@@ -32,6 +33,27 @@ def convert_numbers(piece: Piece, names: Sequence[str], decimal: str | None) -> 
             number = column(name).cast(pl.Float64)
         converted.append(pl.when(number.is_finite()).then(number).alias(name))
     return converted
+
+
+def holds_numbers(pieces: Sequence[Piece], name: str, notes: list[str]) -> bool:
+    """Whether a column of no stated kind is one of numbers. Codes such as 007 are not."""
+    kinds = [piece.rows.collect_schema()[name] for piece in pieces]
+    if any(kind.is_temporal() for kind in kinds):
+        return False
+    texts = [piece for piece, kind in zip(pieces, kinds, strict=True) if kind in _TEXT]
+    if not texts:
+        return True
+    distinct = pl.concat(piece.rows.select(column(name).cast(pl.String).unique()) for piece in texts).unique()
+    values = distinct.filter(~_clean(name).is_in(_NO_NUMBER)).collect()
+    fitting = values.select(_fits(name, ".") | _fits(name, ",")).to_series()
+    if values[name].str.contains("^(0[0-9]|[0-9]+E[0-9]+$)").any():
+        return False
+    words = values[name].filter(~fitting).sort()
+    if 0 < len(words) <= fitting.sum() / 10:  # a slip among many numbers is to be corrected, not made a category
+        return True
+    if 0 < len(words) <= fitting.sum():
+        notes.append(f"Column {quote(name)} is read as categories, because {quote(words[0])} is not a number.")
+    return words.is_empty()
 
 
 def _clean(name: str) -> pl.Expr:
@@ -50,14 +72,14 @@ def _decimal_marks(piece: Piece, names: Sequence[str], decimal: str | None) -> d
         text = pl.col("text")
         point, comma = text.str.contains(_STYLES["."]), text.str.contains(_STYLES[","])
         cleaned = piece.rows.select(text=_clean(name)).filter(~text.is_in(_NO_NUMBER))
-        found = cleaned.select(
+        evidence = cleaned.select(
             (point & ~comma).any().alias("."),
             (comma & ~point).any().alias(","),
             neither=(~point & ~comma).any(),
             unclear_comma=(point & comma & text.str.contains(",", literal=True)).any(),
             unclear_point=(point & comma & text.str.contains(".", literal=True)).any(),
         )
-        seen[name] = found.collect().row(0, named=True)
+        seen[name] = evidence.collect().row(0, named=True)
         if seen[name]["neither"]:
             bad = ~_fits(name, ".") & ~_fits(name, ",") & ~_clean(name).is_in(_NO_NUMBER)
             raise InputError(f"{piece.first(bad, name)} is not a number. Correct it, or leave the cell empty.")

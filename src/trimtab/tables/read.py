@@ -2,9 +2,10 @@
 
 import datetime
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import polars as pl
@@ -15,7 +16,7 @@ from trimtab.tables.columns import FILE, ROW, Column, Piece, column
 from trimtab.tables.doubles import ON_WALL, settle_doubles
 from trimtab.tables.limits import MAX_SPAN_YEARS
 from trimtab.tables.names import quote
-from trimtab.tables.numbers import convert_numbers
+from trimtab.tables.numbers import convert_numbers, holds_numbers
 from trimtab.tables.sources import FRAME, open_all, reading
 from trimtab.tables.spec import CommonSpec
 from trimtab.tables.texts import convert_text
@@ -37,36 +38,38 @@ class Table(Generic[Frame]):
 
 
 def read_table(
-    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = ()
+    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = (), name: str = FRAME
 ) -> Table[pl.DataFrame]:
-    """Read `columns` from paths, a glob, or a Polars or pandas frame.
+    """Read `columns` from paths, a glob, or a Polars or pandas frame, which messages call `name`.
 
     With a `key`, each key has one row: exact duplicates and rows with no key are left out, rows that disagree are
     refused, and the two passes of the autumn hour are told apart. The caller applies `options.stamp`.
     """
     if isinstance(source, pl.DataFrame) and (frame := take_clean(source, columns, options, key)) is not None:
-        return Table(frame, {}, [], FRAME)
-    table = scan_table(source, columns, options, key)
+        return Table(frame, {}, [], name)
+    table = scan_table(source, columns, options, key, name)
     with reading(table.name):
         return Table(table.frame.collect(), table.left_out, table.notes, table.name)
 
 
 def scan_table(
-    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = ()
+    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = (), name: str = FRAME
 ) -> Table[pl.LazyFrame]:
     """Like `read_table`, but Parquet and Feather stay on disk: the checks read only text, time and key columns."""
     columns = list({each.name: each for each in columns}.values())
     left_out: Counter[str] = Counter()
     notes: list[str] = []
     pieces, names = [], []
-    for opened in open_all(source, columns, options.encoding):
+    for opened in open_all(source, columns, options.encoding, name):
         pieces.append(opened.piece(columns, options.decimal, left_out))
         names.append(opened.name)
         notes += getattr(opened, "notes", [])
         del opened  # a text file's bytes
     name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
     with reading(name):
-        rows = _convert(_join_alike(pieces), columns, options, key, left_out)
+        pieces = _join_alike(pieces)
+        columns = [_settle_kind(each, pieces, notes) for each in columns]
+        rows = _convert(pieces, columns, options, key, left_out)
         columns = [each for each in columns if each.name in rows.collect_schema()]
         key = [each.name for each in columns if each.name in key]
         times = [each.name for each in columns if each.kind == "time"]
@@ -91,28 +94,27 @@ def read_header(source: Any, options: CommonSpec | None = None, columns: Sequenc
 
 
 def read_all(source: Any, options: CommonSpec | None = None) -> Table[pl.DataFrame]:
-    """Every named column, with no spec: as times or numbers where all its cells are such, and otherwise as text.
-
-    Ids such as `007` stay text.
-    """
+    """Every named column, with no spec: as times or numbers where its cells are such, and otherwise as text."""
     options = options or CommonSpec()
-    table = read_table(source, [Column(name, "text") for name in read_header(source, options)], options)
-    typed = []
+    table = read_table(source, [Column(name, "auto") for name in read_header(source, options)], options)
+    frame = table.frame
     for cells in table.frame:
-        sample = cells.drop_nulls().head(1000)
-        plain = sample.cast(pl.Float64, strict=False)
-        is_stamp = any(word in cells.name.lower() for word in ("time", "date")) and plain.gt(20_000).all()
-        kinds = ["time"] if len(sample) and (is_stamp or not plain.count()) else []
-        for kind in [*kinds, *([] if sample.str.contains("^0[0-9]").any() else ["number"])]:
+        if cells.count() and (cells.dtype == pl.String or re.search("time|date", cells.name, re.IGNORECASE)):
+            piece = Piece(cells.to_frame().lazy().with_row_index(ROW, 1).with_columns(pl.lit(table.name).alias(FILE)))
             try:
-                asked = [Column(cells.name, kind)]  # type: ignore[arg-type]
-                cells = read_table(cells.to_frame(), asked, options).frame.to_series().rechunk()
-                break
+                [(time, _)] = convert_times([piece], cells.name, options)
+                frame = frame.with_columns(time.alias(cells.name))
             except InputError as error:
                 if "date_order" in str(error):
-                    table.notes.append(str(error).replace(FRAME, table.name, 1))
-        typed.append(cells if len(cells) == len(table.frame) else table.frame[cells.name])
-    return Table(pl.DataFrame(typed), table.left_out, table.notes, table.name)
+                    table.notes.append(str(error))
+    return replace(table, frame=frame)
+
+
+def _settle_kind(asked: Column, pieces: Sequence[Piece], notes: list[str]) -> Column:
+    if asked.kind != "auto":
+        return asked
+    having = [piece for piece in pieces if asked.name in piece.rows.collect_schema()]
+    return replace(asked, kind="number" if holds_numbers(having, asked.name, notes) else "text")
 
 
 def _join_alike(pieces: Sequence[Piece]) -> list[Piece]:

@@ -71,19 +71,19 @@ class Pandas:
         return pl.Series([*map(str, distinct), None], dtype=pl.String).gather(codes)
 
 
-def open_all(source: Any, columns: Sequence[Column], encoding: str | None) -> Iterator[Opened]:
+def open_all(source: Any, columns: Sequence[Column], encoding: str | None, name: str = FRAME) -> Iterator[Opened]:
     """Each table of `source`: a path, a glob, a frame, or a list of those."""
     pandas = sys.modules.get("pandas")
     frames = (pl.DataFrame, pl.LazyFrame, *([pandas.DataFrame] if pandas else []))
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        yield Typed(FRAME, source.collect_schema().names(), source.lazy())
+        yield Typed(name, source.collect_schema().names(), source.lazy())
     elif pandas and isinstance(source, pandas.DataFrame):
-        indexed = [name for name in source.index.names if name is not None and name not in source.columns]
+        indexed = [level for level in source.index.names if level is not None and level not in source.columns]
         frame = source.reset_index(level=indexed) if indexed else source
-        yield Pandas(FRAME, [str(title) for title in frame.columns], frame)
+        yield Pandas(name, [str(title) for title in frame.columns], frame)
     elif isinstance(source, list | tuple) and any(isinstance(each, frames) for each in source):
         for each in source:
-            yield from open_all(each, columns, encoding)
+            yield from open_all(each, columns, encoding, name)
     else:
         for path in find_files(source if isinstance(source, list | tuple | set | Iterator) else [source]):
             yield from _open_file(path, columns, encoding)

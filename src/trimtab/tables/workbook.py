@@ -65,11 +65,12 @@ class Sheet:
         cells = {}
         for at, name in sorted(names.items()):
             text, number = self.texts.to_series(at), self.numbers.to_series(at)
-            if kinds.get(name, "text") != "text":
+            plain = text.cast(pl.Float64, strict=False).is_not_null() & number.is_not_null()
+            if kinds.get(name) == "number":
                 # The exponent says that the point is a decimal one, whatever cells typed as text use.
-                exact = number.cast(pl.String).str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0")
-                plain = text.cast(pl.Float64, strict=False).is_not_null() & number.is_not_null()
-                text = exact.zip_with(plain, text) if kinds[name] == "number" else text
+                text = number.cast(pl.String).str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0").zip_with(plain, text)
+            elif kinds.get(name) == "auto":
+                text = number.cast(pl.String).zip_with(plain & (number != number.round(9)), text)
             cells[name] = text
         body = pl.DataFrame(cells).with_row_index(ROW, self.header_row + 1)
         body = trim(body, {name: self.header[at] for name, at in found.items()}, columns, left_out)
