@@ -1,0 +1,83 @@
+"""The modular reward network (the paper's figure 1), written for one row."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from trimtab.planner.paper.contexts import Context
+
+Weights = Array | np.ndarray
+
+
+class Dense(NamedTuple):
+    weight: Float[Weights, "inputs outputs"]
+    bias: Float[Weights, " outputs"]
+
+    @classmethod
+    def random(cls, inputs: int, outputs: int, rng: np.random.Generator, gain: float = 1.0) -> "Dense":
+        weight = rng.normal(0, gain / np.sqrt(max(inputs, 1)), (inputs, outputs))
+        return cls(weight.astype(np.float32), np.zeros(outputs, np.float32))
+
+    def __call__(self, inputs: Float[Weights, " inputs"]) -> Float[Array, " outputs"]:
+        return jnp.dot(inputs, self.weight) + self.bias
+
+
+class Gru(NamedTuple):
+    """Each layer gives the reset gate, the update gate and the candidate, side by side."""
+
+    of_input: Dense
+    of_memory: Dense
+
+    def __call__(self, history: Float[Weights, "window counters"]) -> Float[Array, " width"]:
+        memory = jnp.zeros(len(self.of_memory.weight), jnp.float32)
+        for step, counters in enumerate(history):
+            # The first memory is zero, which saves a product.
+            recalled = jnp.split(self.of_memory(memory) if step else self.of_memory.bias, 3)
+            seen = jnp.split(self.of_input(counters), 3)
+            reset, update = jax.nn.sigmoid(seen[0] + recalled[0]), jax.nn.sigmoid(seen[1] + recalled[1])
+            memory = (1 - update) * jnp.tanh(seen[2] + reset * recalled[2]) + update * memory
+        return memory
+
+
+class Body(NamedTuple):
+    """Everything that does not depend on the knobs, so that a search runs it once."""
+
+    clock: Dense
+    static: Dense
+    counters: Gru
+    merge: Dense
+    join: Dense  # the state's half of the layer where state and knobs meet
+
+    def __call__(self, context: Context) -> Float[Array, " width"]:
+        heads = [jax.nn.silu(self.clock(context.clock)), jax.nn.silu(self.static(context.static))]
+        state = jax.nn.silu(self.merge(jnp.concatenate([*heads, self.counters(context.history)])))
+        return self.join(state)
+
+
+class Head(NamedTuple):
+    knobs: Dense
+    join: Float[Weights, "width width"]  # the knobs' half
+    output: Dense
+
+    def __call__(
+        self, state: Float[Weights, " width"], positions: Float[Weights, " positions"]
+    ) -> Float[Array, " outcomes"]:
+        return self.output(jax.nn.silu(state + jnp.dot(jax.nn.silu(self.knobs(positions)), self.join)))
+
+
+class Network(NamedTuple):
+    body: Body
+    head: Head
+
+    @classmethod
+    def random(cls, like: Context, positions: int, outcomes: int, width: int, rng: np.random.Generator) -> "Network":
+        def layer(inputs: int, outputs: int = width, gain: float = 1.0) -> Dense:
+            return Dense.random(inputs, outputs, rng, gain)
+
+        clock, static, counters = (part.shape[-1] for part in like)
+        gru = Gru(layer(counters, 3 * width), layer(width, 3 * width))
+        body = Body(layer(clock), layer(static), gru, layer(3 * width), layer(width))
+        return cls(body, Head(layer(positions), layer(width).weight, layer(width, outcomes, 0.1)))

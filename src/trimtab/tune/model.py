@@ -1,0 +1,140 @@
+"""Fit a model to a log, keep it in a file, and ask it for plans."""
+
+import os
+import re
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trimtab.errors import InputError
+from trimtab.fleet.gather import gather
+from trimtab.fleet.log import Log
+from trimtab.fleet.spec import Spec, load_spec
+from trimtab.planner.presets import Learner, preset
+from trimtab.store import archive
+from trimtab.tune.new_limits import with_new_limits
+from trimtab.tune.plan import Plan
+
+if TYPE_CHECKING:
+    from trimtab.tune.evaluation import Evaluation
+
+Source = Any  # one or more paths, a glob, or a Polars or pandas frame
+SpecSource = str | Path | Mapping[str, Any] | Spec
+
+_KIND, _VERSION = "model", 1
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
+_SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(w|d|h|min|m|s)\s*")
+_LONGEST_HOLD = 366 * 86_400
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a method learned, with the spec and its side files."""
+
+    spec: Spec
+    method: str
+    seed: int
+    learner: Learner
+    span: tuple[int, int]  # of the log that it learned from, in seconds since 1970
+    left_out: dict[str, int]  # of that log
+    notes: list[str]
+
+    def recommend(
+        self,
+        log: Source,
+        hold: str | timedelta | None = None,
+        *,
+        spec: SpecSource | None = None,
+        current: Source | None = None,
+        executor: Executor | None = None,
+    ) -> Plan:
+        """A plan for every unit of `log`, to run from its end for `hold`, such as "1h" or "7d".
+
+        `spec` gives new limits, and `current` the live settings where they are not those of the log's last rows.
+        """
+        seconds = hold_seconds(hold)
+        limits = self.spec if spec is None else with_new_limits(self.spec, spec)
+        return self.plan(gather(log, limits, current=current), limits, seconds, executor)
+
+    def plan(self, log: Log, spec: Spec, hold: int | None = None, executor: Executor | None = None) -> Plan:
+        """`recommend`, for a log that is gathered already."""
+        return Plan(self.learner.propose(log, spec, hold, executor), spec, log, self.method, hold)
+
+    def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
+        """A second opinion on the plan that `recommend` makes from `log`."""
+        from trimtab.tune.evaluation import evaluate
+
+        return evaluate(self, gather(log, self.spec), executor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        learned, arrays = self.learner.to_archive()
+        meta = {
+            "spec": self.spec.to_meta(),
+            "method": self.method,
+            "seed": self.seed,
+            "learner": learned,
+            "span": self.span,
+            "left_out": self.left_out,
+            "notes": self.notes,
+        }
+        archive.save(path, _KIND, _VERSION, meta, arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a saved model. That runs no code from the file."""
+    _, meta, arrays = archive.load(path, _KIND, _VERSION)
+    learner = preset(meta["method"]).from_archive(meta["learner"], arrays)
+    spec, (start, end) = Spec.from_meta(meta["spec"]), meta["span"]
+    return Model(spec, meta["method"], meta["seed"], learner, (start, end), meta["left_out"], meta["notes"])
+
+
+def fit(
+    log: Source, spec: SpecSource, method: str = "default", seed: int = 0, *, executor: Executor | None = None
+) -> Model:
+    """Learn from `log`: one or more paths, or a Polars or pandas frame. `method` is "default" or "paper"."""
+    return _fit(log, spec, method, seed, None, executor)[0]
+
+
+def run(
+    log: Source,
+    spec: SpecSource,
+    method: str = "default",
+    seed: int = 0,
+    hold: str | timedelta | None = None,
+    *,
+    current: Source | None = None,
+    executor: Executor | None = None,
+) -> tuple[Model, Plan]:
+    """`fit` and then `recommend`, with the log read once."""
+    seconds = hold_seconds(hold)
+    model, gathered = _fit(log, spec, method, seed, current, executor)
+    return model, model.plan(gathered, model.spec, seconds, executor)
+
+
+def _fit(
+    source: Source, spec: SpecSource, method: str, seed: int, current: Source | None, executor: Executor | None
+) -> tuple[Model, Log]:
+    if seed < 0:
+        raise InputError(f"The seed is {seed}. Use a whole number from 0.")
+    loaded, chosen = load_spec(spec), preset(method)
+    log = gather(source, loaded, current=current)
+    learner = chosen.fit(log, loaded, int(seed), executor)
+    return Model(loaded, method, int(seed), learner, (log.start, log.end), log.left_out, log.notes), log
+
+
+def hold_seconds(hold: str | timedelta | None) -> int | None:
+    if hold is None:
+        return None
+    seconds, text = 0.0, str(hold).strip().lower()
+    if isinstance(hold, timedelta):
+        seconds = hold.total_seconds()
+    elif not _SPAN.sub("", text):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
+    if not 1 <= seconds <= _LONGEST_HOLD:
+        raise InputError(
+            f"The hold '{hold}' is not a length of time from a second to a year. Write it as 30m, 1h or 7d."
+        )
+    return round(seconds)
