@@ -91,16 +91,17 @@ def new_folder(path: str | os.PathLike[str], kind: str = "results") -> Iterator[
     try:
         yield staged
         new = {name: _digest(staged / name) for name in _files(staged) if name != MANIFEST}
-        _write_manifest(staged, kind, {name: [digest] for name, digest in new.items()})
         for name in new:
             _flush(staged / name)
+        check_folder(path, kind)
+        old = _replaceable(target, new, Path(path))
+        inputs = {name: old.pop(name) for name in old.keys() - new.keys() if str(target / name) in _inputs}
+        _write_manifest(staged, kind, new | inputs)
         if not target.exists():
             staged.rename(target)
-        else:
-            check_folder(path, kind)
-            old = _replaceable(target, new, Path(path))
-            if not (movable and _swap(staged, target, old)):
-                _replace_one_by_one(staged, target, kind, old, new)
+        elif not (movable and _swap(staged, target, old)):
+            _write_manifest(target, kind, old, new | inputs)
+            _replace_one_by_one(staged, target, old, new)
         _flush(target.parent if movable else target)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
@@ -116,8 +117,7 @@ def _replaceable(folder: Path, new: dict[str, str], shown: Path) -> dict[str, st
             continue
         digest = _digest(file) if file.is_file() and file.resolve() == file else ""
         if digest in written.get(name, ()) or digest == new.get(name):
-            if name in new or str(file) not in _inputs:
-                old[name] = digest
+            old[name] = digest
         elif name in new:
             raise InputError(
                 f"{shown / name}: Trimtab did not write this file, or it was edited since, and it would be "
@@ -148,10 +148,8 @@ def _swap(staged: Path, target: Path, old: dict[str, str]) -> bool:
         return False
 
 
-def _replace_one_by_one(staged: Path, target: Path, kind: str, old: dict[str, str], new: dict[str, str]) -> None:
+def _replace_one_by_one(staged: Path, target: Path, old: dict[str, str], new: dict[str, str]) -> None:
     """All old files go before the first new one comes, so a kill leaves part of one run and nothing of the other."""
-    both = {name: [run[name] for run in (old, new) if name in run] for name in old | new}
-    _write_manifest(target, kind, both)
     for name in old:
         (target / name).unlink()
     for name in new:
@@ -171,7 +169,8 @@ def _read_manifest(folder: Path) -> tuple[str, dict[str, list[str]]]:
         return "", {}
 
 
-def _write_manifest(folder: Path, kind: str, files: dict[str, list[str]]) -> None:
+def _write_manifest(folder: Path, kind: str, *runs: dict[str, str]) -> None:
+    files = {name: [run[name] for run in runs if name in run] for name in sorted(set().union(*runs))}
     write_json({"version": 1, "kind": kind, "files": files}, folder / MANIFEST)
 
 

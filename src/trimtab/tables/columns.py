@@ -39,19 +39,17 @@ class Piece:
 
     def first(self, where: pl.Expr, name: str) -> str:
         """The place and value of the first row that `where` holds for, to begin a message."""
-        file, row, value = self.rows.filter(where).select(FILE, ROW, column(name)).head(1).collect().row(0)
+        file, row, value = self.rows.filter(where).select(FILE, ROW, pl.col(name)).head(1).collect().row(0)
         return f"{file}, row {row}, column {quote(name)}: {quote(value)}"
-
-
-def column(name: str) -> pl.Expr:
-    """The column of exactly this name. `pl.col` would take `*` and `^a$` for patterns."""
-    return pl.col(name) if name != "*" and not name.startswith("^") else pl.col(f"^{pl.escape_regex(name)}$")
 
 
 def locate(header: Sequence[str], columns: Sequence[Column], name: str) -> dict[str, int]:
     """The position of each asked column that the header has."""
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{name}: it has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    for asked in columns:
+        if asked.name == "*" or (asked.name.startswith("^") and asked.name.endswith("$")):  # patterns, to Polars
+            raise InputError(f"{name}: a column cannot be called {quote(asked.name)}. Rename it.")
     found: dict[str, int] = {}
     for spell in (str.strip, fold, squash):
         if len(found) == len(columns):

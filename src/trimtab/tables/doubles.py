@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.tables.columns import FILE, ROW, column
+from trimtab.tables.columns import FILE, ROW
 from trimtab.tables.names import quote
 from trimtab.tables.times import second_pass
 
@@ -19,7 +19,7 @@ def settle_doubles(
     rows: pl.LazyFrame, key: Sequence[str], time: str | None, zone: str, left_out: Counter[str]
 ) -> pl.LazyFrame:
     """`rows` in their order, with one for each key. Only the doubled rows are ever all in memory."""
-    digest = pl.struct(map(column, key)).hash()
+    digest = pl.struct(*key).hash()
     digests = rows.select(digest).collect().to_series().to_numpy(writable=True)
     digests.sort()
     doubled = np.unique(digests[1:][digests[1:] == digests[:-1]])
@@ -32,12 +32,12 @@ def settle_doubles(
         passes = _autumn_passes(doubles, rows, key, values, time, zone, len(doubles) > len(digests) / 2)
         left_out["in the hour that daylight saving doubles, in no order that tells which"] += passes.null_count()
         later = pl.col(_AT).is_in(doubles[_AT].filter(passes).implode())
-        moved = pl.when(later).then(second_pass(column(time), zone)).otherwise(column(time)).alias(time)
+        moved = pl.when(later).then(second_pass(pl.col(time), zone)).otherwise(pl.col(time)).alias(time)
         rows = rows.with_columns(moved) if passes.any() else rows
         settled = doubles.with_columns(moved).filter(passes.is_not_null())
     else:
         settled = doubles
-    kept = settled.filter(pl.struct(map(column, values)).is_first_distinct())
+    kept = settled.filter(pl.struct(*values).is_first_distinct())
     left_out["an exact duplicate"] += len(settled) - len(kept)
     _refuse_contradictions(kept, key, values, zone)
     return rows.filter(~pl.col(_AT).is_in(doubles.join(kept, on=_AT, how="anti")[_AT].implode())).drop(_AT)
@@ -53,12 +53,12 @@ def _autumn_passes(
     mostly_copies: bool,
 ) -> pl.Series:
     """For each doubled row, whether it belongs to the clock's second pass, or null where nothing tells."""
-    twice = pl.col(ON_WALL) & (second_pass(column(time), zone) != column(time))
+    twice = pl.col(ON_WALL) & (second_pass(pl.col(time), zone) != pl.col(time))
     if not doubles.select(twice.any()).item():
         return pl.repeat(False, len(doubles), eager=True)
-    step = column(time).cast(pl.Int64).diff()
+    step = pl.col(time).cast(pl.Int64).diff()
     forward = rows.select((step > 0).sum() / (step != 0).sum()).collect().item()
-    keys, row = [column(name) for name in key], pl.struct(map(column, values))
+    keys, row = [pl.col(name) for name in key], pl.struct(*values)
     versions = row.n_unique().over(keys)
     is_first_version = (row == row.first()).over(keys)
     if forward >= 2 / 3:
@@ -74,7 +74,7 @@ def _autumn_passes(
 
 
 def _refuse_contradictions(rows: pl.DataFrame, key: Sequence[str], values: Sequence[str], zone: str) -> None:
-    keys = pl.struct(map(column, key))
+    keys = pl.struct(*key)
     clashes = rows.filter(keys.is_duplicated())
     if clashes.is_empty():
         return

@@ -80,20 +80,22 @@ def unpack(path: Path) -> Iterator[tuple[str, bytes]]:
                 yield f"{path} ({member.filename})", packed_member.read(member.file_size)
 
 
-def decode(data: bytes, name: str, encoding: str | None) -> str:
-    """The text of a file, with no byte order mark and Unix line ends."""
-    import charset_normalizer
+def to_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
+    """A text file as UTF-8, with no byte order mark and Unix line ends."""
+    if encoding or not data.isascii():  # most large logs are ASCII, and then need no copy
+        import charset_normalizer
 
-    candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError(
-            f"{name}: this is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-            "Save it as UTF-8, or name its `encoding` in the spec."
-        )
-    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+        matches = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=10)
+        # Valid UTF-8 is no accident, even where its symbols look less like prose than their Windows reading.
+        match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+        if match is None:
+            raise InputError(
+                f"{name}: this is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+                "Save it as UTF-8, or name its `encoding` in the spec."
+            )
+        data = str(match).removeprefix("\ufeff").encode()
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def _is_litter(member: str) -> bool:

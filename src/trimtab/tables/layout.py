@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from trimtab.tables.columns import ROW, Column, column
+from trimtab.tables.columns import ROW, Column
 from trimtab.tables.names import squash
 
 _FOOTER_ROWS = 10
@@ -41,10 +41,10 @@ def trim(
     names = [name for name in body.columns if name != ROW]
     texts = [name for name in titles if body.schema[name] == pl.String]
     blank = [
-        column(name).str.strip_chars().fill_null("") == "" if body.schema[name] == pl.String else column(name).is_null()
+        pl.col(name).str.strip_chars().fill_null("") == "" if body.schema[name] == pl.String else pl.col(name).is_null()
         for name in names
     ]
-    repeat = [column(name).str.strip_chars().eq_missing(titles[name].strip()) for name in texts]
+    repeat = [pl.col(name).str.strip_chars().eq_missing(titles[name].strip()) for name in texts]
     is_header = pl.all_horizontal(repeat) if len(texts) == len(titles) > 1 else pl.repeat(False, pl.len())
     empty, repeated = body.select(empty=pl.all_horizontal(blank), repeated=is_header)
     if (unwanted := empty | repeated).any():

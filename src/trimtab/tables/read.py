@@ -12,7 +12,7 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.tables.clean import take_clean
-from trimtab.tables.columns import FILE, ROW, Column, Piece, column
+from trimtab.tables.columns import FILE, ROW, Column, Piece
 from trimtab.tables.doubles import ON_WALL, settle_doubles
 from trimtab.tables.limits import MAX_SPAN_YEARS
 from trimtab.tables.names import quote
@@ -84,7 +84,7 @@ def scan_table(
             rows = settle_doubles(rows, key, time, options.timezone, left_out)
         if time and options.timezone != "UTC":
             notes += _note_single_passes(rows, key, time, options.timezone, name)
-    return Table(rows.select(column(each.name) for each in columns), dict(+left_out), notes, name)
+    return Table(rows.select(pl.col(each.name) for each in columns), dict(+left_out), notes, name)
 
 
 def read_header(source: Any, options: CommonSpec | None = None, columns: Sequence[Column] = ()) -> list[str]:
@@ -149,27 +149,28 @@ def _convert(
             left_out[f"a time that daylight saving skips in {options.timezone}"] += count
             rows = rows.filter(~skipped[at])
         numeric = convert_numbers(piece, numbers, options.decimal)
-        frames.append(rows.select(*converted[at], *numeric, walls[at].alias(ON_WALL)))
+        rows = rows.select(*converted[at], *numeric, walls[at].alias(ON_WALL))
+        frames.append(rows.collect().lazy() if piece.separator else rows)  # text is in memory: convert it only once
     return pl.concat(frames, how="diagonal")
 
 
 def _drop_keyless(rows: pl.LazyFrame, key: Sequence[str], left_out: Counter[str]) -> pl.LazyFrame:
     for name in key:
-        if count := rows.select(column(name).null_count()).collect().item():
+        if count := rows.select(pl.col(name).null_count()).collect().item():
             left_out[f"no {quote(name)}"] += count
-            rows = rows.filter(column(name).is_not_null())
+            rows = rows.filter(pl.col(name).is_not_null())
     return rows
 
 
 def _check_span(rows: pl.LazyFrame, name: str) -> None:
-    time = column(name).cast(pl.Int64)
+    time = pl.col(name).cast(pl.Int64)
     first, last, mean = (
         rows.select(first=time.min(), last=time.max(), mean=time.cast(pl.Float64).mean()).collect().row(0)
     )
     years = 0 if first is None else (last - first) / 1e6 / datetime.timedelta(days=365.25).total_seconds()
     if years > MAX_SPAN_YEARS:
         stray = first if mean - first > last - mean else last
-        shown = rows.with_columns(column(name).dt.to_string("%Y-%m-%d %H:%M"), time.alias("\0stray"))
+        shown = rows.with_columns(pl.col(name).dt.to_string("%Y-%m-%d %H:%M"), time.alias("\0stray"))
         raise InputError(
             f"{Piece(shown).first(pl.col(chr(0) + 'stray') == stray, name)} makes the table span {years:,.0f} years, "
             f"and the limit is {MAX_SPAN_YEARS}. Correct or remove the row."
@@ -177,12 +178,12 @@ def _check_span(rows: pl.LazyFrame, name: str) -> None:
 
 
 def _note_single_passes(rows: pl.LazyFrame, key: Sequence[str], time: str, zone: str, name: str) -> list[str]:
-    latest = second_pass(column(time), zone)
-    shifted = rows.filter(pl.col(ON_WALL) & (latest != column(time))).select(*map(column, key)).collect()
+    latest = second_pass(pl.col(time), zone)
+    shifted = rows.filter(pl.col(ON_WALL) & (latest != pl.col(time))).select(*key).collect()
     if shifted.is_empty():
         return []
     shifted = shifted.with_columns(latest.alias(time))
-    count = shifted.lazy().join(rows.select(*map(column, key)), on=list(key), how="anti").select(pl.len()).collect()
+    count = shifted.lazy().join(rows.select(*key), on=list(key), how="anti").select(pl.len()).collect()
     if not count.item():
         return []
     return [

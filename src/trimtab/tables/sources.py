@@ -13,7 +13,7 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.tables.columns import FILE, ROW, Column, Piece, locate
 from trimtab.tables.delimited import Delimited
-from trimtab.tables.files import decode, find_files, open_input, unpack
+from trimtab.tables.files import find_files, open_input, to_utf8, unpack
 from trimtab.tables.limits import MAX_UNPACKED_BYTES
 from trimtab.tables.names import quote
 
@@ -118,7 +118,7 @@ def _open_file(path: Path, columns: Sequence[Column], encoding: str | None) -> I
         elif len(data) > MAX_UNPACKED_BYTES:
             raise InputError(f"{name}: a text file may have {MAX_UNPACKED_BYTES:,} bytes. Split it, or use Parquet.")
         else:
-            yield Delimited.find(name, decode(data, name, encoding), columns)
+            yield Delimited.find(name, to_utf8(data, name, encoding), columns)
 
 
 def _open_typed(name: str, start: bytes, source: Path | bytes) -> Typed:

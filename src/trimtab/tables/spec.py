@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from trimtab.errors import InputError
-from trimtab.tables.files import decode, open_input
+from trimtab.tables.files import open_input, to_utf8
 from trimtab.tables.limits import MAX_SPEC_BYTES
 from trimtab.tables.names import listing, quote, suggest
 
@@ -80,11 +80,10 @@ def read_spec(source: SpecSource, model_class: type[Model]) -> tuple[Model, Path
         data = file.read(MAX_SPEC_BYTES + 1)
     if len(data) > MAX_SPEC_BYTES:
         raise InputError(f"{path}: a spec may have at most {MAX_SPEC_BYTES:,} bytes. Is this the right file?")
+    text = to_utf8(data, str(path), None).decode()
     try:
-        given = tomllib.loads(decode(data, str(path), None))
+        given = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(
             f'{path}: this is not valid TOML: {error}. Write each key as name = value, with text in "straight quotes".'
         ) from None

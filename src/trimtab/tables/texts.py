@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.tables.columns import MISSING, MISSING_UNLESS_NAME, Column, Piece, column
+from trimtab.tables.columns import MISSING, MISSING_UNLESS_NAME, Column, Piece
 from trimtab.tables.names import fold, listing, suggest
 
 
 def as_text(name: str, kind: pl.DataType) -> pl.Expr:
     """A column as String. pandas stores 7 as 7.0 where the column has a gap."""
     if kind.is_float():
-        return column(name).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column(name).cast(pl.String)
+        return pl.col(name).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return pl.col(name).cast(pl.String)
 
 
 def convert_text(piece: Piece, asked: Column) -> pl.Expr:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.tables.columns import MISSING_UNLESS_NAME, Piece, column
+from trimtab.tables.columns import MISSING_UNLESS_NAME, Piece
 from trimtab.tables.spec import CommonSpec
 from trimtab.tables.texts import as_text
 
@@ -50,9 +50,9 @@ def convert_times(pieces: Sequence[Piece], name: str, options: CommonSpec) -> li
                 )
             )
         elif getattr(kind, "time_zone", None):
-            converted.append((column(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us"), pl.lit(False)))
+            converted.append((pl.col(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us"), pl.lit(False)))
         else:
-            converted.append((from_wall(column(name).cast(_WALL), options), column(name).is_not_null()))
+            converted.append((from_wall(pl.col(name).cast(_WALL), options), pl.col(name).is_not_null()))
     return converted
 
 

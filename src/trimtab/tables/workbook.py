@@ -12,7 +12,7 @@ import fastexcel
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.tables.columns import FILE, ROW, Column, Piece, column, locate
+from trimtab.tables.columns import FILE, ROW, Column, Piece, locate
 from trimtab.tables.layout import find_header, trim
 from trimtab.tables.limits import MAX_SHEET_CELLS, MAX_TITLE_LINES
 from trimtab.tables.names import quote
@@ -74,7 +74,7 @@ class Sheet:
             cells[name] = text
         body = pl.DataFrame(cells).with_row_index(ROW, self.header_row + 1)
         body = trim(body, {name: self.header[at] for name, at in found.items()}, columns, left_out)
-        return Piece(body.lazy().select(*map(column, found), ROW, pl.lit(self.name).alias(FILE)))
+        return Piece(body.lazy().select(*found, ROW, pl.lit(self.name).alias(FILE)))
 
 
 def _load(book: fastexcel.ExcelReader, title: str, dtypes: "fastexcel.DType") -> pl.DataFrame:
