@@ -33,7 +33,7 @@ def _groups(names: pl.Series) -> Int[np.ndarray, " units"]:
     return np.unique(np.where(number > 0, number, -1 - np.arange(len(number))), return_inverse=True)[1]
 
 
-def _over_group(extreme: np.ufunc, group: np.ndarray, values: np.ndarray) -> np.ndarray:
+def over_group(extreme: np.ufunc, group: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The least or greatest value in each unit's group."""
     result = np.empty(group.max() + 1, values.dtype)
     result[group] = values
@@ -107,8 +107,8 @@ class Allowed:
             if group is None:
                 continue
             now = self.current[:, index]
-            low = _over_group(np.maximum, group, self.low[:, index])
-            high = _over_group(np.minimum, group, self.high[:, index])
+            low = over_group(np.maximum, group, self.low[:, index])
+            high = over_group(np.minimum, group, self.high[:, index])
             held = ~(low < high)
             stuck = held & ~((self.low[:, index] <= now) & (now <= self.high[:, index]))
             stuck |= held & ~self.space.is_listed(self.current)[:, index]
@@ -141,26 +141,26 @@ class Allowed:
         return np.where((self.pinned | ~self.changed(settings))[..., None], self.current, rounded)
 
     def _nearest_profile(self, settings: np.ndarray, profiles: np.ndarray) -> np.ndarray:
-        span = np.where(self.space.high > self.space.low, self.space.high - self.space.low, 1.0)
-        flat, mask = np.clip(settings, self.low, self.high).reshape(-1, len(span)), self.profile_mask()
+        flat, mask = np.clip(settings, self.low, self.high).reshape(-1, len(self.space)), self.profile_mask()
         picked = np.empty(len(flat), int)
         size = max(1, _CHUNK // len(profiles))
         for start in range(0, len(flat), size):
             rows = np.arange(start, min(start + size, len(flat)))
-            distance = np.where(mask[rows % len(mask)], 0.0, np.inf)
-            for index, unordered in enumerate(self.space.unordered):
-                gap = flat[rows, index, None] - profiles[:, index]
-                distance += np.abs(gap) > 0.5 if unordered else np.square(gap / span[index])
-            picked[rows] = distance.argmin(axis=1)
+            distance = self.space.distances(flat[rows], profiles)
+            picked[rows] = np.where(mask[rows % len(mask)], distance, np.inf).argmin(axis=1)
         return profiles[picked].reshape(settings.shape)
 
-    def _fits(self, settings: np.ndarray) -> np.ndarray:
+    def is_within(self, settings: Float[np.ndarray, "*batch units knobs"]) -> Bool[np.ndarray, "*batch units"]:
+        """Whether each setting is of legal values within the unit's limits, and a profile where there are any."""
         fits = (self.space.is_listed(settings) & (self.low <= settings) & (settings <= self.high)).all(axis=-1)
         if self.space.profiles is not None:
             known = {profile.tobytes() for profile in self.space.profiles + 0.0}
             rows = settings.reshape(-1, settings.shape[-1]) + 0.0
             fits &= np.array([row.tobytes() in known for row in rows]).reshape(fits.shape)
-        return fits | ~self.changed(settings)
+        return fits
+
+    def _fits(self, settings: np.ndarray) -> np.ndarray:
+        return self.is_within(settings) | ~self.changed(settings)
 
     def is_legal(self, settings: Float[np.ndarray, "*batch units knobs"]) -> Bool[np.ndarray, "*batch units"]:
         """Whether each unit may run its setting. A shared knob that moves must end equal across its group."""
@@ -171,9 +171,9 @@ class Allowed:
                 continue
             for batch in np.ndindex(settings.shape[:-2]):
                 values = settings[batch][:, index]
-                moved = _over_group(np.maximum, group, differs(values, self.current[:, index]))
+                moved = over_group(np.maximum, group, differs(values, self.current[:, index]))
                 legal[batch] &= ~moved | (
-                    _over_group(np.minimum, group, values) == _over_group(np.maximum, group, values)
+                    over_group(np.minimum, group, values) == over_group(np.maximum, group, values)
                 )
         return legal
 
@@ -207,7 +207,7 @@ class Allowed:
             if group is not None:
                 settings[:, index] = self._agree(index, group, wishes[:, index], gain)
         bundle = self.bundles(settings)
-        changed = self.changed(settings) & ~_over_group(np.maximum, bundle, ~self._fits(settings))
+        changed = self.changed(settings) & ~over_group(np.maximum, bundle, ~self._fits(settings))
         if self.max_changes is not None and changed.sum() > self.max_changes:
             size, worth = np.bincount(bundle, changed), np.bincount(bundle, gain * changed)
             taken, room = np.zeros(len(size), bool), self.max_changes
@@ -223,7 +223,7 @@ class Allowed:
         lower, upper = order[start + (size - 1) // 2], order[start + size // 2]
         value = wish[np.where(gain[upper] > gain[lower], upper, lower)][group]
         now, levels = self.current[:, index], self.space.levels[index]
-        moves = _over_group(np.maximum, group, differs(wish, now)) & _over_group(np.maximum, group, differs(value, now))
+        moves = over_group(np.maximum, group, differs(wish, now)) & over_group(np.maximum, group, differs(value, now))
         value = np.clip(value, self.low[:, index], self.high[:, index])
         free = self.low[:, index] < self.high[:, index]
         return np.where(moves & free, value if levels is None else nearest(levels, value), now)

@@ -13,10 +13,11 @@ from trimtab.fleet.sources import xml_files
 from trimtab.fleet.spec import Spec
 from trimtab.tables.names import listing
 from trimtab.tables.read import Column, read_table
+from trimtab.tables.spec import CommonSpec
 
 
 def read_current(
-    source: Any, spec: Spec, fleet: Fleet
+    source: Any, spec: Spec, fleet: Fleet, options: CommonSpec | None = None
 ) -> tuple[Float[np.ndarray, "units knobs"], Bool[np.ndarray, "units knobs"]]:
     """Each unit's values, and which of them `source` gives. A given value is NaN if it is none of the choices."""
     name = None
@@ -25,7 +26,7 @@ def read_current(
 
         source, name = read_dump(files, spec, fleet), str(files[0])
     columns = [Column(spec.unit_name, "text", required=spec.unit is not None), *spec.space.columns()]
-    table = read_table(source, columns, spec, key=[spec.unit_name], name=name)
+    table = read_table(source, columns, options or spec, key=[spec.unit_name], name=name)
     if spec.unit_name in table.frame.columns:
         names = table.frame[spec.unit_name]
     elif len(table.frame) == 1:

@@ -116,18 +116,12 @@ def _compact(rows: pl.LazyFrame, spec: Spec, units: list[str], history: History 
     ).drop(spec.unit_name, spec.time)
 
 
-def _tabled(spec: Spec, units: list[str]) -> pl.DataFrame:
-    """The static table in the order of `units`."""
-    assert spec.fact_table is not None
-    return pl.DataFrame({spec.unit_name: units}).join(spec.fact_table, spec.unit_name, "left", maintain_order="left")
-
-
 def _with_tabled(frame: pl.DataFrame, spec: Spec, units: list[str]) -> pl.DataFrame:
     """Filters and weights may use the static table's columns."""
     if spec.fact_table is None:
         return frame
     used = [name for name in spec.row_kinds() if name in spec.fact_table.columns and name != spec.unit_name]
-    return frame.with_columns(_tabled(spec, units).select(used)[frame[UNIT]]) if used else frame
+    return frame.with_columns(spec.tabled_facts(units).select(used)[frame[UNIT]]) if used else frame
 
 
 def _last_known(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
@@ -150,7 +144,7 @@ def _facts(logged: pl.DataFrame, spec: Spec, units: list[str], notes: list[str])
             )
         if missing:
             notes.append(f"{spec.static_table[0]} has no row for {listing(missing, 3)}.")
-        facts = facts.with_columns(_tabled(spec, units))
+        facts = facts.with_columns(spec.tabled_facts(units))
     return facts.select(spec.unit_name, *spec.fact_kinds())
 
 

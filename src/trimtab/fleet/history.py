@@ -13,6 +13,7 @@ from trimtab.fleet.sources import ONLY_UNIT
 from trimtab.fleet.spec import SettingsFiles, Spec
 from trimtab.tables.names import fold, listing
 from trimtab.tables.read import Column, Table, read_table
+from trimtab.tables.spec import CommonSpec
 
 _EARLIEST = -(1 << 38)
 
@@ -68,7 +69,7 @@ def _read(
     unit: str | None,
     time: str,
     columns: list[Column],
-    spec: Spec,
+    spec: CommonSpec,
     units: Sequence[str],
     key: str = "",
 ) -> tuple[Table[pl.DataFrame], np.ndarray, np.ndarray]:
@@ -143,7 +144,7 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
 def read_schedule(spec: Spec, units: Sequence[str]) -> History:
     """The scheduled knobs, and in a last column the chance that they had of being drawn."""
     columns = [*spec.space.columns(), Column("propensity", "number")]
-    table, unit, time = _read(spec.schedule, spec.unit, spec.time, columns, spec, units)
+    table, unit, time = _read(spec.schedule, spec.unit_name, spec.time, columns, spec.for_output(), units)
     chance = table.frame["propensity"].fill_null(np.inf).to_numpy()
     return _replay([_Events(unit, time, np.column_stack([_wide(table.frame, spec.space), chance]), True)])
 

@@ -225,6 +225,24 @@ class Spec(CommonSpec):
         """The unit's column, and those of `fact_kinds` that the static table has."""
         return self._side.facts
 
+    @property
+    def names_objects(self) -> bool:
+        return bool(self.export.object or any(knob.object for knob in self.knobs.values()))
+
+    def for_output(self) -> CommonSpec:
+        """How to read a file that Trimtab wrote, which has its own encoding and decimal mark whatever the log's."""
+        return CommonSpec(timezone=self.timezone, date_order=self.date_order)
+
+    def tabled_facts(self, units: list[str]) -> pl.DataFrame:
+        """The static table, if there is one, in the order of `units`."""
+        names = pl.DataFrame({self.unit_name: units})
+        table = self.fact_table
+        return names if table is None else names.join(table, self.unit_name, "left", maintain_order="left")
+
+    def object_columns(self) -> list[str]:
+        templates = [self.export.object, *(knob.object for knob in self.knobs.values())]
+        return [name for template in templates for name in PLACEHOLDER.findall(template or "")]
+
     def measured_columns(self) -> list[str]:
         """The numeric columns behind the reward, the guardrails and their weights."""
         measures = [("", self.reward), *self.guardrails.items()]
@@ -238,9 +256,7 @@ class Spec(CommonSpec):
     def fact_kinds(self) -> dict[str, Kind]:
         """The columns that describe a unit: static facts, and those that limits and object names use."""
         knobs = self.knobs.values()
-        templates = [self.export.object, *(knob.object for knob in knobs)]
-        texts = [name for template in templates for name in PLACEHOLDER.findall(template or "")]
-        texts += [knob.shared_by for knob in knobs if knob.shared_by]
+        texts = self.object_columns() + [knob.shared_by for knob in knobs if knob.shared_by]
         numbers = [name for knob in knobs for name in (knob.min_column, knob.max_column) if name]
         used = _kinds(numbers, texts, [self.frozen_where] if self.frozen_where else [])
         kinds: dict[str, Kind] = {name: used.get(name, "auto") for name in [*self.static, *used]}

@@ -4,8 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trimtab.tune.check import Findings, check_log
+    from trimtab.tune.explore import Exploration, draw_schedule
+    from trimtab.tune.export import Export, export_changes
+    from trimtab.tune.init import draft_spec
     from trimtab.tune.model import Model, fit, load, run
     from trimtab.tune.plan import Plan
+    from trimtab.tune.trial import Trial, draw_trial
+    from trimtab.tune.verify import Verification, verify_trial
 
 # Each name's module is imported on first use, which keeps `--help` quick.
 _HOMES = {
@@ -14,9 +20,37 @@ _HOMES = {
     "fit": "model",
     "load": "model",
     "run": "model",
+    "draft_spec": "init",
+    "Findings": "check",
+    "check_log": "check",
+    "Exploration": "explore",
+    "draw_schedule": "explore",
+    "Trial": "trial",
+    "draw_trial": "trial",
+    "Verification": "verify",
+    "verify_trial": "verify",
+    "Export": "export",
+    "export_changes": "export",
 }
 
-__all__ = ["Model", "Plan", "fit", "load", "run"]
+__all__ = [
+    "Exploration",
+    "Export",
+    "Findings",
+    "Model",
+    "Plan",
+    "Trial",
+    "Verification",
+    "check_log",
+    "draft_spec",
+    "draw_schedule",
+    "draw_trial",
+    "export_changes",
+    "fit",
+    "load",
+    "run",
+    "verify_trial",
+]
 
 
 def __getattr__(name: str) -> Any:

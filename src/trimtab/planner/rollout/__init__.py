@@ -1,0 +1,1 @@
+"""The maths of a rollout: exploring, drawing a trial, and judging it."""
