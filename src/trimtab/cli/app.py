@@ -15,6 +15,9 @@ from trimtab.cli.output import say, warn
 from trimtab.errors import InputError
 
 
+_OUTPUTS = ("--out", "--sent")
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -81,9 +84,9 @@ def _cache_compiled_code() -> None:
 
 
 def _refuse_output_over_input(arguments: Sequence[str]) -> None:
+    """No command reads the file that it writes, but for a tracker's state."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    if "--out" in words[:-1]:
-        out = words.pop(words.index("--out") + 1)
-        files = [word for word in words[2:] if os.path.isfile(word)]  # noqa: PTH113 (Path raises on long words)
-        if Path(out).is_file() and any(map(Path(out).samefile, files)):
-            raise InputError(f"{out}: --out names a file that this command reads. Name another.")
+    files = {at: word for at, word in enumerate(words) if at > 1 and os.path.isfile(word)}  # noqa: PTH113 (long words)
+    for at, out in files.items():
+        if words[at - 1] in _OUTPUTS and sum(map(Path(out).samefile, files.values())) > 1:
+            raise InputError(f"{out}: {words[at - 1]} names a file that this command also uses. Name another.")

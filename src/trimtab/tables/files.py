@@ -82,16 +82,16 @@ def unpack(path: Path) -> Iterator[tuple[str, bytes]]:
 
 def to_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
     """A text file as UTF-8, with no byte order mark and Unix line ends."""
-    if encoding or not data.isascii():  # most large logs are ASCII, and then need no copy
+    if not data.isascii():  # most large logs are ASCII, and then need no copy
         import charset_normalizer
 
-        candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
+        candidates = ["utf_8", "utf_16", encoding or "cp1252"]
         matches = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=10)
-        # Valid UTF-8 is no accident, even where its symbols look less like prose than their Windows reading.
+        # Valid UTF-8 is no accident, even where another reading looks more like prose, or the spec names another.
         match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
         if match is None:
             raise InputError(
-                f"{name}: this is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+                f"{name}: this is not text in UTF-8, UTF-16 or {encoding or 'Windows-1252'}. "
                 "Save it as UTF-8, or name its `encoding` in the spec."
             )
         data = str(match).removeprefix("\ufeff").encode()

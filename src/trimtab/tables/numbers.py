@@ -111,22 +111,19 @@ def _look_at(piece: Piece, name: str) -> dict[str, bool]:
 
 
 def _decimal_marks(piece: Piece, names: Sequence[str], decimal: str | None) -> dict[str, str]:
-    """Each column's decimal mark. A value such as 1,234 follows its column, or else the other columns."""
+    """Each column's decimal mark. A value such as 1,234 follows its column, else the other columns, else the spec."""
     seen = {name: _look_at(piece, name) for name in names}
     in_file = [mark for mark in _STYLES if any(found[mark] for found in seen.values())]
     marks = {}
     for name, found in seen.items():
         own = [mark for mark in _STYLES if found[mark]]
-        if decimal or len(own) == 2:
-            marks[name] = decimal or "."
-            if found[other := "," if marks[name] == "." else "."]:
-                rule = "the spec's `decimal`" if decimal else "other rows"
-                raise InputError(
-                    f"{piece.first(_fits(name, other) & ~_fits(name, marks[name]), name)} has the decimal mark "
-                    f"{quote(other)}, unlike {rule}. Use one mark throughout."
-                )
-        elif own or len(in_file) == 1:
+        if len(own) == 2:
+            where = _fits(name, ",") & ~_fits(name, ".")
+            raise InputError(f"{piece.first(where, name)} has the decimal mark ',', unlike other rows. Use one mark.")
+        if own or len(in_file) == 1:
             marks[name] = (own or in_file)[0]
+        elif decimal:
+            marks[name] = decimal
         elif not found["unclear_comma"]:
             marks[name] = "."
         elif piece.separator == ";" and not in_file and not found["unclear_point"]:

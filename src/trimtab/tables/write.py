@@ -26,7 +26,10 @@ def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write the whole file or none of it. Times that have a zone carry their offset."""
     columns = []
     for column, name in zip(frame, defuse(pl.Series(frame.columns)), strict=True):
-        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        if isinstance(column.dtype, pl.Enum):  # as text it would take many times the memory
+            labels = defuse(column.dtype.categories)
+            column = labels.cast(pl.Enum(labels)).gather(column.to_physical())
+        elif column.dtype in (pl.String, pl.Categorical):
             column = defuse(column.cast(pl.String))
         elif isinstance(column.dtype, pl.Datetime):
             column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
