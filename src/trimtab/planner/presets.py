@@ -11,7 +11,7 @@ from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
 from trimtab.planner.results import Proposal
 
-_MODULES = {"default": "trimtab.planner.paper", "paper": "trimtab.planner.paper"}
+_MODULES = {"default": "trimtab.planner.default", "paper": "trimtab.planner.paper"}
 
 
 class Learner(Protocol):

@@ -1,0 +1,171 @@
+"""What a plan is worth to the whole fleet, and what it must not break."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csr_array, eye_array
+
+from trimtab.fleet.log import Log
+from trimtab.fleet.spec import Guardrail, Spec
+from trimtab.planner.default.layout import NEAR, RHYTHM
+from trimtab.planner.default.panel import Panel
+from trimtab.planner.default.spells import FIRST_GUARDRAIL, REWARD, SERVED, group_mean
+from trimtab.planner.default.surface import ALL, MEAN, Surface
+
+Scores = dict[int, Float[np.ndarray, "units cases"]]  # by measure, for those that the knobs move
+SURE, CREDIBLE = 1.65, -2.0
+
+
+def is_relative(rail: Guardrail) -> bool:
+    """A guardrail with a limit and no tolerance may get worse, as far as that limit."""
+    return rail.limit is None or "tolerance" in rail.model_fields_set
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Over each row of `scope`, a measure's worsening may be at most `allowance`."""
+
+    name: str
+    measure: int
+    weighted: bool  # false for a limit on each unit's own level
+    scope: csr_array
+    allowance: Float[np.ndarray, " rows"]
+    size: Float[np.ndarray, " rows"]  # what the worsening is a part of
+    doubt: float  # spreads added to the predicted worsening
+
+
+class Accounts:
+    def __init__(
+        self, surfaces: dict[int, Surface], panel: Panel, log: Log, spec: Spec, rhythm: Float[np.ndarray, " 2"]
+    ) -> None:
+        self.surfaces, self.layout, self.links, self.rhythm = surfaces, panel.layout, panel.links, rhythm
+        spells, units, rails = panel.spells, len(log.units), list(spec.guardrails.values())
+        self.signs = [spec.reward.sign, 1, *(rail.sign for rail in rails)]
+        self.current = self.columns(log.current)
+        self.before = self.scores(self.current, ALL)
+        today = group_mean(spells.value, spells.unit, units, spells.length)
+        for measure, score in self.before.items():
+            today[:, measure] = self._value(measure, score[:, :1])[:, 0]
+        self.known = ~np.isnan(today[:, REWARD])
+        self.weight = np.nan_to_num(group_mean(spells.weight, spells.unit, units, spells.length)) * ~np.isnan(today)
+        self.today = np.nan_to_num(today)
+        # With neighbours, the users that a cell hands over can be followed to where they go.
+        follows = bool(self.links) and SERVED in surfaces and not os.environ.get("OLDW")
+        self.follows = [follows, False, *(follows and rail.weight == spec.reward.weight for rail in rails)]
+        self.weight[:, self.follows] = self.today[:, [SERVED]] * (self.weight[:, self.follows] > 0)
+        self.sizes = self.weight * np.abs(self.today)
+        self.means = (self.weight * self.today).sum(axis=0) / np.maximum(self.weight.sum(axis=0), 1e-300)
+        typical = self.sizes[:, REWARD].sum() / max(self.weight[:, REWARD].sum(), 1e-300) or 1.0
+        # A unit that has collapsed can gain, and that gain needs something to be a part of.
+        floor = 0.05 * surfaces[REWARD].size if not surfaces[REWARD].effect.scale.logarithmic else 0
+        self.stake = np.maximum(self.weight[:, REWARD] * np.maximum(np.abs(self.today[:, REWARD]), floor), 1e-12 * typical)
+        self.guards = [] if "guards" in spec.method.without else self._guards(spec)
+
+    def _guards(self, spec: Spec) -> list[Guard]:
+        units = len(self.today)
+        alone, fleet = eye_array(units, format="csr"), csr_array(np.ones((1, units)))
+        around = (alone + (self.links[0] > 0)) if self.links else alone
+        tolerances = {SERVED: (f"the {spec.reward.weight} served", spec.served_tolerance)}
+        tolerances |= {m: (name, rail.tolerance) for m, (name, rail) in enumerate(spec.guardrails.items(), FIRST_GUARDRAIL)}
+        guards = []
+        for measure, (name, tolerance) in tolerances.items():
+            if measure not in self.surfaces or (measure == SERVED and tolerance == 1):
+                continue
+            rail = spec.guardrails[name] if measure != SERVED else None
+            if rail and rail.limit is not None:
+                room = np.maximum(rail.sign * (self.today[:, measure] - rail.limit), 0)
+                size = np.maximum(np.abs(self.today[:, measure]), abs(rail.limit))
+                guards.append(Guard(name, measure, False, alone, room, size, SURE))
+                if not is_relative(rail):
+                    continue
+            for scope, doubt in ((fleet, SURE if rail or not self.links else 0), (around, CREDIBLE))[: 1 if os.environ.get("NOLOCAL", measure == SERVED and self.links) else 2]:
+                size = scope @ self.sizes[:, measure]
+                guards.append(Guard(name, measure, True, scope, tolerance * size, size, doubt))
+        return guards
+
+    def columns(self, settings: Float[np.ndarray, "units knobs"]) -> Float[np.ndarray, "units columns"]:
+        columns = self.layout.encode(settings)
+        columns[:, self.layout.role == RHYTHM] = self.rhythm
+        for kind, link in enumerate(self.links):
+            columns[:, self.layout.near(kind)] = link @ columns[:, self.layout.broad]
+        return columns
+
+    def scores(self, columns: np.ndarray, draws: slice) -> Scores:
+        return {measure: surface.score(columns, draws) for measure, surface in self.surfaces.items()}
+
+    def shifts(self, columns: np.ndarray, draws: slice) -> Scores:
+        """How far each score is from today's."""
+        return {m: score - self.before[m][:, draws] for m, score in self.scores(columns, draws).items()}
+
+    def _value(self, measure: int, score: np.ndarray) -> np.ndarray:
+        surface = self.surfaces[measure]
+        return surface.effect.scale.from_model(surface.baseline[:, None] + score, surface.size[:, None])
+
+    def change(self, measure: int, shifts: Scores) -> Float[np.ndarray, "units cases"]:
+        """In the measure's own units."""
+        surface, today = self.surfaces[measure], self.today[:, measure, None]
+        if surface.effect.scale.logarithmic:
+            return today * np.expm1(np.clip(shifts[measure], -8, 3))
+        return shifts[measure] * (surface.size * ~np.isnan(surface.baseline))[:, None]
+
+    def improvement(self, measure: int, shifts: Scores) -> Float[np.ndarray, "units cases"]:
+        """Each unit's part in the improvement of a measure's weighted total."""
+        change = self.change(measure, shifts)
+        total = self.weight[:, measure, None] * change
+        if self.follows[measure]:
+            above = (self.today[:, measure] - self.means[measure])[:, None] + change
+            total += self.change(SERVED, shifts) * above * (self.weight[:, measure, None] > 0)
+        return self.signs[measure] * total
+
+    def fleet_improvement(self, measure: int, shifts: Scores) -> Float[np.ndarray, " cases"]:
+        """As a part of today's weighted mean."""
+        base = abs(self.weight[:, measure] @ self.today[:, measure])
+        total = self.improvement(measure, shifts).sum(axis=0) / (base or self.stake.sum())
+        return total / (1 + self.fleet_improvement(SERVED, shifts)) if self.follows[measure] else total
+
+    def worsening(self, guard: Guard, shifts: Scores) -> Float[np.ndarray, "units cases"]:
+        if guard.weighted:
+            return -self.improvement(guard.measure, shifts)
+        return -self.signs[guard.measure] * self.change(guard.measure, shifts)
+
+    def excess(self, guard: Guard, shifts: Scores) -> Float[np.ndarray, " rows"]:
+        """How far each row is past its allowance, as a part of its size. `shifts` holds all draws."""
+        worse = guard.scope @ self.worsening(guard, shifts)
+        feared = worse[:, 0] + guard.doubt * worse[:, 1:].std(axis=1)
+        return (feared - guard.allowance) / np.maximum(guard.size, 1e-300)
+
+    def worth(self, shifts: Scores, prices: list[np.ndarray] | None = None) -> Float[np.ndarray, "units cases"]:
+        """The reward gained, less each guard's price per unit times its worsening."""
+        worth = self.improvement(REWARD, shifts)
+        if self.follows[REWARD]:
+            # A user who is turned away counts as one who gets nothing.
+            worth += float(os.environ.get("PRICE", 0)) * abs(self.means[REWARD]) * self.change(SERVED, shifts)
+        for guard, price in zip(self.guards, prices or [], strict=False):
+            if price.any():
+                worth -= price[:, None] * self.worsening(guard, shifts)
+        return worth
+
+    def margins(self, shifts: Scores, prices: list[np.ndarray] | None = None) -> dict[int, np.ndarray]:
+        """The worth of a small rise in each score, per unit of it."""
+        mean = {measure: shift[:, MEAN].astype(float) for measure, shift in shifts.items()}
+        now = self.worth(mean, prices)
+        return {m: ((self.worth(mean | {m: mean[m] + 1e-4}, prices) - now) / 1e-4).astype(np.float32) for m in mean}
+
+    @cached_property
+    def first_order(self) -> tuple[dict[int, np.ndarray], np.ndarray]:
+        """Today's margins, and today's spill with all draws."""
+        margins = self.margins({measure: 0 * score for measure, score in self.before.items()})
+        return margins, self.spill(self.current, margins, ALL)
+
+    def spill(self, columns: np.ndarray, margins: dict[int, np.ndarray], draws: slice) -> np.ndarray:
+        """What each of a unit's own columns is worth to its neighbours: [units, columns, draws]."""
+        layout, cases = self.layout, self.before[REWARD][:, draws].shape[1]
+        spill = np.zeros((len(columns), int((layout.role < NEAR).sum()), cases), np.float32)
+        if self.links:
+            felt = sum(margin[:, None] * self.surfaces[m].felt(columns, draws) for m, margin in margins.items() if margin.any())
+            for link, part in zip(self.links, np.split(np.asarray(felt), len(self.links), axis=1), strict=True):
+                spill[:, layout.broad] += (link.T @ part.reshape(len(columns), -1)).reshape(part.shape)
+        return spill

@@ -1,0 +1,41 @@
+"""What the knobs do to one measure, as it is stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from trimtab.planner.default.measure import Scale
+from trimtab.planner.default.network import Network
+from trimtab.planner.default.noise import Noise
+
+DRAWS = 40
+
+
+@dataclass(frozen=True)
+class Effect:
+    scale: Scale
+    features: Int[np.ndarray, "features 3"]  # two of the layout's columns and a context column, multiplied
+    weights: Float[np.ndarray, "features 1+draws"]  # the posterior mean, then draws from the posterior
+    noise: Noise
+    nuisance: Float[np.ndarray, " 3"]  # a prior variance for each kind of nuisance
+    network: Network | None
+    pooled: bool  # units have no response of their own beyond what the features say
+    chance: float  # the p-value of "no knob matters"
+    chance_by_knob: Float[np.ndarray, " knobs"]
+    held_out: Float[np.ndarray, "points 2"]  # predicted and measured contrasts
+
+
+@dataclass(frozen=True)
+class Recipe:
+    families: frozenset[int]
+    most_features: int
+    own_response: bool = True
+    network: bool = False
+
+
+def feature_values(columns: np.ndarray, context: np.ndarray, features: np.ndarray) -> Float[np.ndarray, "rows features"]:
+    values = columns.take(features[:, 0], axis=1)
+    values *= columns.take(features[:, 1], axis=1)
+    values *= context.take(features[:, 2], axis=1)
+    return values

@@ -1,0 +1,119 @@
+"""A fitted default method, and the way from it to a proposal."""
+
+import os
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trimtab.fleet.allowed import Allowed
+from trimtab.fleet.knobs import nearest
+from trimtab.fleet.log import Log
+from trimtab.fleet.spec import Spec
+from trimtab.planner.default import explain, judge
+from trimtab.planner.default.accounts import Accounts
+from trimtab.planner.default.context import Context
+from trimtab.planner.default.effect import Effect
+from trimtab.planner.default.layout import Layout
+from trimtab.planner.default.measure import Measure
+from trimtab.planner.default.moves import list_moves
+from trimtab.planner.default.packing import pack, unpack
+from trimtab.planner.default.panel import build_panel
+from trimtab.planner.default.review import credit, plan_shifts, review
+from trimtab.planner.default.search import search
+from trimtab.planner.default.spells import DAY, REWARD, SERVED, Spells, reduce_log, rhythm_at
+from trimtab.planner.default.support import Support, usual_positions
+from trimtab.planner.default.surface import Surface
+from trimtab.planner.results import Curve, HeldOut, Interval, Proposal
+
+
+@dataclass(frozen=True)
+class Learner:
+    layout: Layout
+    context: Context
+    support: Support
+    across: bool
+    steady: np.ndarray
+    effects: list[Effect | None]  # by measure; empty where the log holds too few changes to learn from
+    usual_hold: float
+    seed: int
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays: dict[str, np.ndarray] = {}
+        return pack(self, arrays), arrays
+
+    def propose(self, log: Log, spec: Spec, hold_seconds: int | None, executor: Executor | None = None) -> Proposal:
+        reward, allowed = self.effects[REWARD] if self.effects else None, Allowed(spec, log)
+        if reward is None:
+            return self._nothing_learned(allowed)
+        spells = reduce_log(log, executor)
+        accounts = self._accounts(log, spec, spells, hold_seconds or self.usual_hold)
+        chances = np.min([surface.effect.chance_by_knob for surface in accounts.surfaces.values()], axis=0)
+        movable = chances <= spec.method.false_alarm
+        matters = reward.chance <= judge.level(spec.method)
+        settings, undone = log.current.copy(), [None] * len(log.units)
+        if matters:
+            usual = usual_positions(self.layout.bases, spells, len(log.units))
+            moves = list_moves(spec, allowed, self.layout, self.support, usual, movable)
+            wished = search(accounts, moves, log.current, _made_legal(allowed), spec.method)
+            wished = np.where((accounts.known & allowed.is_legal(wished))[:, None], wished, log.current)
+            settings, undone = review(accounts, allowed, wished, spec.method)
+        columns, changed = accounts.columns(settings), allowed.changed(settings)
+        shifts = plan_shifts(accounts, columns, changed)
+        gain = credit(accounts, columns, shifts)[:, 0] * changed
+        by_knob = explain.by_knob(accounts, settings, log.current, gain)
+        outlooks = judge.guardrails(accounts, shifts, spec, self.across)
+        if os.environ.get("DBG"):
+            from collections import Counter
+            print(Counter(undone), movable.astype(int), [(len(s.effect.features), s.effect.chance, round(accounts.fleet_improvement(m, shifts)[0], 3)) for m, s in accounts.surfaces.items()], self.steady, np.sqrt(reward.noise.variances).round(3), np.sqrt(np.trace(reward.noise.slopes)), reward.held_out.std(axis=0), np.corrcoef(reward.held_out.T)[0, 1])
+        global LAST
+        LAST = (accounts, shifts)
+        return Proposal(
+            settings=settings,
+            gain=gain,
+            by_knob=by_knob,
+            reasons=explain.reasons(spec, allowed, accounts.known, changed, by_knob, undone, matters),
+            total=judge.promise(accounts, REWARD, shifts, self.across),
+            curves=explain.curves(accounts),
+            held_out=explain.held_out(reward, spec, self.across),
+            guardrails=outlooks,
+            notes=explain.notes(spec, accounts, reward, movable, outlooks, self.across, changed.any()),
+        )
+
+    def _accounts(self, log: Log, spec: Spec, spells: Spells, hold: float) -> Accounts:
+        panel = build_panel(log, spells, self.layout, self.context, spec, self.across, self.steady)
+        surfaces = {}
+        for index, effect in enumerate(self.effects):
+            if effect and (index != SERVED or effect.chance <= judge.level(spec.method)):
+                measure = Measure.of(spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale)
+                surfaces[index] = Surface(effect, panel, measure, log.current, self.seed + index)
+        moments = log.end + log.utc_offset + hold * (np.arange(48) + 0.5) / 48
+        return Accounts(surfaces, panel, log, spec, rhythm_at(moments)[:, :2].mean(axis=0) * (hold < 0.9 * DAY))
+
+    def _nothing_learned(self, allowed: Allowed) -> Proposal:
+        units, nothing = len(allowed.current), np.empty(0)
+        flat = [Curve(basis.grid, *np.zeros((3, len(basis.grid))), basis.logged) for basis in self.layout.bases]  # type: ignore[call-arg]
+        return Proposal(
+            settings=allowed.current.copy(),
+            gain=np.zeros(units),
+            by_knob=np.zeros(allowed.current.shape),
+            reasons=[reason or "the log holds too few changes to learn from" for reason in allowed.pinned_reason],
+            total=Interval(0.0, 0.0, 0.0),
+            curves=flat,
+            held_out=HeldOut("reward", nothing, nothing),
+            notes=[explain.UNTAUGHT_ACROSS if self.across else explain.UNTAUGHT],
+        )
+
+
+def _made_legal(allowed: Allowed) -> np.ndarray:
+    """The current settings, with each value that a changed unit could not keep moved to the nearest that it can."""
+    settings = np.clip(allowed.current, allowed.low, allowed.high)
+    for knob, levels in enumerate(allowed.space.levels):
+        if levels is not None:
+            settings[:, knob] = nearest(levels, np.nan_to_num(settings[:, knob]))
+    return np.where(allowed.pinned[:, None], allowed.current, settings)
+
+
+def from_archive(meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Learner:
+    return unpack(Learner, meta, arrays)
