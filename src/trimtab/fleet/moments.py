@@ -1,4 +1,4 @@
-"""Times that people give on the command line, and times that they are shown."""
+"""Times that people give on the command line, and times and counts as they are shown."""
 
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
@@ -18,6 +18,10 @@ def read_moment(moment: str | date, spec: Spec) -> int:
     except InputError:
         raise InputError(f"The start, {quote(str(moment))}, is not a time. Write it as 2026-03-11T02:00.") from None
     return int(table.frame["time"].dt.epoch("s")[0])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def local(seconds: int, spec: Spec) -> datetime:

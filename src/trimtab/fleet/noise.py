@@ -20,29 +20,37 @@ class Noise:
     baseline: float  # of the recent mean, as a guide to the reward under the current setting
 
 
-def baseline_seconds(period: int) -> int:
-    """How far back the time before a change reaches."""
-    return BASELINE_DAYS * max(DAY, period)
+def baseline_day(time: np.ndarray, end: int, period: int) -> np.ndarray:
+    """Which of the days before `end` each time is in; negative where it is too old. Slower rows count as days."""
+    return BASELINE_DAYS - 1 - (end - 1 - time) // max(DAY, period)
 
 
 def measure_noise(log: Log) -> Noise:
     shape = (len(log.units), BASELINE_DAYS)
-    span = baseline_seconds(log.period) // BASELINE_DAYS
-    total, weight, low, high = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan), np.full(shape, np.nan)
+    total, weight, count, bends = np.zeros((4, *shape))
+    low, high = np.full((2, *shape), np.nan)
     mix = np.sqrt(np.arange(2, log.current.shape[1] + 2) + np.pi)  # tells settings apart by one number
     for read in log.parts:
         rows = read()
-        day = BASELINE_DAYS - 1 - (log.end - 1 - rows.time) // span
+        day = baseline_day(rows.time, log.end, log.period)
         recent = np.flatnonzero(day >= 0)
         if not len(recent):
             continue
-        cell, mark = (rows.unit * BASELINE_DAYS + day)[recent], (rows.settings @ mix)[recent]
-        starts = np.flatnonzero(np.diff(cell, prepend=-1))
-        total.flat[cell[starts]] = np.add.reduceat((rows.reward * rows.weight)[recent], starts)
-        weight.flat[cell[starts]] = np.add.reduceat(rows.weight[recent], starts)
+        cell, mark = (rows.unit * BASELINE_DAYS + day)[recent], np.einsum("rk,k->r", rows.settings, mix)[recent]
+        starts, reward = np.flatnonzero(np.diff(cell, prepend=-1)), rows.reward[recent]
+        # Second differences leave a row's own noise, six times over, and little of the day's shape.
+        bend = np.zeros(len(cell))
+        bend[2:] = np.diff(reward, 2) ** 2 / 6 * (cell[2:] == cell[:-2]) * (mark[2:] == mark[:-2])
+        pairs = (
+            (total, reward * rows.weight[recent]),
+            (weight, rows.weight[recent]),
+            (count, np.ones(len(cell))),
+            (bends, bend),
+        )
+        for result, values in pairs:
+            result.flat[cell[starts]] = np.add.reduceat(values, starts)
         low.flat[cell[starts]], high.flat[cell[starts]] = (
-            np.minimum.reduceat(mark, starts),
-            np.maximum.reduceat(mark, starts),
+            each.reduceat(mark, starts) for each in (np.minimum, np.maximum)
         )
 
     size = np.abs(total.sum(axis=1))
@@ -51,18 +59,23 @@ def measure_noise(log: Log) -> Noise:
     days = seen.sum(axis=1)
     if not (days > 1).any():
         return Noise(share, np.nan, np.nan)
-    wander = _ratio(total * weight.sum(axis=1, keepdims=True), weight * total.sum(axis=1, keepdims=True)) - 1
+    mean = _ratio(total.sum(axis=1), weight.sum(axis=1))[:, None]
+    wander = _ratio(total, weight * mean) - 1
     wander = (wander - _ratio((share[:, None] * wander * seen).sum(axis=0), share @ seen)) * seen
     # Large units count twice over: in the fleet's mean, and in its variance.
     say = (share**2 * (days > 1))[:, None] * seen
-    spread = float((say * wander**2 * _ratio(days, days - 1)[:, None]).sum() / say.sum())
-    steady = np.isclose(low[:, 1:], high[:, :-1], 1e-12) & np.isclose(high[:, 1:], low[:, :-1], 1e-12)
-    pairs = say[:, 1:] * steady
-    daily = (
-        float((pairs * np.diff(wander) ** 2).sum() / pairs.sum() / 2) if pairs.sum() > say.sum() / 20 else spread / 2
-    )
-    baseline = max(spread - daily, 0) + daily / np.average(days, weights=say.sum(axis=1))
-    return Noise(share, float(np.sqrt(daily * span / DAY)), float(np.sqrt(baseline)))
+    spread = np.average(wander**2 * _ratio(days, days - 1)[:, None], weights=say)
+    steady = say[:, 1:] * (low[:, 1:] == high[:, :-1]) * (high[:, 1:] == low[:, :-1])
+    if steady.sum() > say.sum() / 20:
+        daily = np.average(np.diff(wander) ** 2 / 2, weights=steady)
+    else:  # A day is taken to be twice as noisy as its rows alone would make it, as they share their luck.
+        by_rows = np.average(_ratio(bends, np.maximum(count - 2, 0) * count * mean**2), weights=say)
+        daily = min(spread, 4 * by_rows or spread)
+    final = np.einsum("uk,k->u", log.current, mix)[:, None]
+    settled = (np.isclose(low, final, 1e-12) * 0.5 + np.isclose(high, final, 1e-12) * 0.5).sum(axis=0)
+    # A day adds to the baseline only where nearly all of the fleet was on its final setting.
+    baseline = daily / max(1.0, (_ratio(settled, (count > 0).sum(axis=0)) ** 8).sum())
+    return Noise(share, float(np.sqrt(daily * max(1, log.period / DAY))), float(np.sqrt(baseline)))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Counter files after 3GPP TS 32.435, in both layouts: `measType` with `r`, and `measTypes` with `measResults`."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +17,7 @@ from trimtab.tables.names import fold, quote
 from trimtab.tables.xml import iter_events
 
 _DURATION = re.compile(r"P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?")
+_CELL = re.compile("cell(?!.*relation)", re.IGNORECASE)
 _EMPTY = {"", "nil", "null"}
 
 
@@ -49,22 +51,24 @@ def read_counters(
     spellings = None if wanted is None else {fold(name): name for name in wanted}
     readings = [(path, reading) for path in paths for reading in _readings(path, spellings, ZoneInfo(timezone))]
     parts = {name: split_name(name) for name in {reading.name for _, reading in readings}}
-    if template is None and any(kind == unit for name in parts.values() for kind, _ in name):
+    if template is None and any(name[-1][0] == unit for name in parts.values()):
         template = f"{{{unit}}}"
+    pieces = PLACEHOLDER.split(template or "")
+    used = set(pieces[1::2])
     rows: dict[tuple[str, int], dict[str, object]] = {}
     homes: dict[str, str] = {}
     periods: dict[int, Path] = {}
     suspect = 0
     for path, reading in readings:
         ids = {"ManagedElement": reading.element, **dict(parts[reading.name]), "dn": reading.name}
-        if template and not ids.keys() >= set(PLACEHOLDER.findall(template)):
+        kind, own = parts[reading.name][-1]
+        if template and not (used <= ids.keys() and used & {kind, "dn"}):
             continue
-        name = PLACEHOLDER.sub(lambda found, ids=ids: ids[found[1]], template) if template else None  # type: ignore[misc]
-        name = name or parts[reading.name][-1][1]
+        name = "".join(ids[piece] if at % 2 else piece for at, piece in enumerate(pieces)) or own
         if homes.setdefault(name, reading.element) != reading.element:
             raise InputError(
                 f"{path}: both {quote(homes[name])} and {quote(reading.element)} have an object {quote(name)}. Tell "
-                f'them apart in the spec, as in xml_unit = "{{ManagedElement}}-{{{parts[reading.name][-1][0]}}}".'
+                f'them apart in the spec, as in xml_unit = "{{ManagedElement}}-{{{kind}}}".'
             )
         periods.setdefault(reading.seconds, path)
         row = rows.setdefault((name, reading.start), {})
@@ -98,6 +102,14 @@ def read_counters(
         pl.Series(time, [start * 1_000_000 for _, start in rows]).cast(pl.Datetime("us", "UTC")),
     )
     return Counters(frame.cast({pl.Null: pl.Float64}), next(iter(periods)), suspect)
+
+
+def likely_class(path: Path) -> str:
+    """The class of object that a file is most about: a cell if there is one, and then the one with most counters."""
+    counts: Counter[str] = Counter()
+    for reading in _readings(path, None, ZoneInfo("UTC")):
+        counts[split_name(reading.name)[-1][0]] += sum("[" not in name for name in reading.values)
+    return max(counts, key=lambda kind: (bool(_CELL.search(kind)), counts[kind]), default="unit")
 
 
 def _readings(path: Path, wanted: dict[str, str] | None, zone: ZoneInfo) -> Iterator[_Reading]:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
+from trimtab.fleet.rates import usual_period
 from trimtab.tables.names import listing, squash, suggest
 
 _MOST_CHOICES = 30
@@ -37,9 +38,8 @@ def guess_roles(frame: pl.DataFrame, name: str, unit: str | None = None, time: s
     time = time or max(times, key=lambda cells: cells.n_unique()).name
     roles = Roles(time, unit or _guess_unit(frame, time, name))
     frame = frame.sort(*filter(None, [roles.unit, time]))
-    units = frame[roles.unit].rle_id().to_numpy() if roles.unit else np.zeros(len(frame), int)
-    step = frame[time].diff().filter(frame[time].diff() > 0).median() if frame[time].dtype == pl.Datetime else None
-    is_daily = step is None or step.total_seconds() > 20 * 3600  # type: ignore[union-attr]
+    units = frame[roles.unit].rle_id().cast(pl.Int64).to_numpy() if roles.unit else np.zeros(len(frame), int)
+    is_daily = frame[time].dtype != pl.Datetime or usual_period(units, frame[time].dt.epoch("s").to_numpy()) > 72_000
     for cells in frame.drop(*filter(None, [roles.unit, time])):
         getattr(roles, _role(cells, units, is_daily)).append(cells.name)
     return roles
@@ -71,7 +71,9 @@ def _role(cells: pl.Series, units: np.ndarray, is_daily: bool) -> str:
     values, is_text = int(codes.max()), cells.dtype == pl.String
     follows = np.diff(units) == 0
     changes = np.count_nonzero(np.diff(codes)[follows])
-    is_parameter = _PARAMETER.search(squash(cells.name)) is not None and not cells.name.lower().startswith("pm")
+    is_parameter = _PARAMETER.search(squash(cells.name)) is not None
+    if not is_text and (cells.name.startswith("pm") or not (follows.any() or is_parameter)):
+        return "counters"
     if not changes:
         return "knobs" if is_parameter else "static" if values > 1 else "unused"
     if is_text:

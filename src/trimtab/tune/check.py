@@ -9,7 +9,7 @@ import polars as pl
 
 from trimtab.fleet.gather import gather
 from trimtab.fleet.log import Log, Rows
-from trimtab.fleet.moments import shown
+from trimtab.fleet.moments import counted, shown
 from trimtab.fleet.spec import Spec, load_spec
 from trimtab.page import Block, DataTable, Heading, Text, Verdict, write_page
 from trimtab.planner.rollout.cost import exploring_cost
@@ -117,8 +117,8 @@ def check_log(log: "Source", spec: "SpecSource") -> Findings:
     warnings = _knob_warnings(variation, names, together, len(gathered.units))
     warnings += list(dict.fromkeys(leaks.values())) or ["No counter leaks the reward."] * bool(loaded.counters)
     extent = (
-        f"{gaps.rows.sum():,} usable rows of {len(gathered.units):,} units, one every {_span(gathered.period)}, "
-        f"from {shown(gathered.start, loaded)} to {shown(gathered.end, loaded)}."
+        f"{gaps.rows.sum():,} usable rows of {counted(len(gathered.units), 'unit')}, "
+        f"one every {_span(gathered.period)}, from {shown(gathered.start, loaded)} to {shown(gathered.end, loaded)}."
     )
     notes = gathered.notes + exploring_cost(gathered, loaded)
     return Findings(
@@ -197,7 +197,10 @@ class _Gaps:
         self.last[rows.unit] = rows.time
         self.empty += np.concatenate([np.isnan(each).sum(axis=0) for each in (rows.counters, rows.guardrails)])
         gaps = np.diff(rows.time, append=0) * (np.diff(rows.unit, append=-1) == 0)
-        self.skipped += int(np.maximum(np.rint(gaps / self.log.period) - 1, 0).sum())
+        steps = gaps / self.log.period
+        # Where rows come at irregular times, only a long silence is a gap.
+        least = 1.5 if (np.abs(steps - 1) < 0.05).sum() > 0.6 * np.count_nonzero(gaps) else 20
+        self.skipped += int((np.rint(steps[steps > least]) - 1).sum())
         row = gaps.argmax()
         self.longest = max(self.longest, (int(gaps[row]) - self.log.period, int(rows.unit[row]), int(rows.time[row])))
 

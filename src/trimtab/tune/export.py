@@ -97,9 +97,10 @@ def export_changes(
         if reasons and not skip_refused:
             unit, reason = next(iter(reasons.items()))
             others = f" So is {listing(list(reasons)[1:], 5)}." if len(reasons) > 1 else ""
+            name = current if isinstance(current, str | Path) else "The live settings"
             raise InputError(
-                f"{current if isinstance(current, str | Path) else 'The live settings'}: unit {quote(unit)} is refused: "
-                f"{reason}.{others} Plan again with --current, or leave such units out with --skip-refused."
+                f"{name}: unit {quote(unit)} is refused: {reason}.{others} "
+                "Plan again with --current, or leave such units out with --skip-refused."
             )
         tied = due & ~done & over_group(np.maximum, allowed.bundles(new), stale)
         for unit in np.flatnonzero(tied):

@@ -96,9 +96,9 @@ def _read(
     log: "Source", options: CommonSpec, unit: str | None, time: str | None
 ) -> tuple[pl.DataFrame, str, str | None, str | None]:
     if files := xml_files(log):
-        from trimtab.fleet.pm_xml import read_counters
+        from trimtab.fleet.pm_xml import likely_class, read_counters
 
-        unit, time = unit or "cell", time or "time"
+        unit, time = unit or likely_class(files[0]), time or "time"
         frame = read_counters(files, unit, time, None, options.timezone, None).frame
         kept = [
             cells

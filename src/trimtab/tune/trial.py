@@ -120,7 +120,13 @@ def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: 
     """Give about `share` of the units the plan, by lot. `plan` is a plan or its folder."""
     if not 0 < share < 1:
         raise InputError(f"The share is {share}. A trial needs both arms: use a share above 0 and below 1.")
-    record, settings, gains, promised = _open(plan)
+    return split_fleet(*_open(plan), share, seed)
+
+
+def split_fleet(
+    record: Handover, settings: np.ndarray, gains: np.ndarray, promised: float, share: float, seed: int
+) -> Trial:
+    """`draw_trial` for any legal settings, with the gain that is promised for each unit and for the fleet."""
     fleet, allowed = record.fleet, Allowed(record.spec, record.fleet)
     clusters = cluster(allowed.bundles(settings), fleet.neighbours, wanted_clusters(len(fleet.units), share))
     if clusters.max() + 1 < 2 * FEWEST_PER_ARM:

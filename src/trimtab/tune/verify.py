@@ -137,22 +137,24 @@ def verify_trial(log: "Source", spec: "SpecSource", trial: "Trial | Source", sta
     """
     loaded = load_spec(spec)
     began = read_moment(start, loaded)
-    gathered = gather(log, loaded)
-    if gathered.end - gathered.period < began:
+    return verify_gathered(gather(log, loaded), loaded, trial, began)
+
+
+def verify_gathered(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verification:
+    """`verify_trial` for a log that is gathered already."""
+    if log.end - log.period < start:
         raise InputError(
-            f"The log ends at {shown(gathered.end, loaded)}, and has no row from the trial's start, "
-            f"{shown(began, loaded)}. Add the newer log, or correct the start."
+            f"The log ends at {shown(log.end, spec)}, and has no row from the trial's start, "
+            f"{shown(start, spec)}. Add the newer log, or correct the start."
         )
     notes: list[str] = []
-    design, expected, listed = _read_trial(trial, loaded, gathered, notes)
-    days = (gathered.end - began) // DAY
-    totals = tally(
-        gathered, began, began + max(days, 1) * DAY, design.planned, expected, len(loaded.guardrails), listed
-    )
-    if silent := [gathered.units[unit] for unit in np.flatnonzero(listed & np.isnan(totals.obeyed))]:
+    design, expected, listed = _read_trial(trial, spec, log, notes)
+    days = (log.end - start) // DAY
+    totals = tally(log, start, start + max(days, 1) * DAY, design.planned, expected, len(spec.guardrails), listed)
+    if silent := [log.units[unit] for unit in np.flatnonzero(listed & np.isnan(totals.obeyed))]:
         notes.append(f"{len(silent):,} of the units have no usable row since the start: {listing(silent, 5)}.")
-    judgement = judge(loaded, design, totals, expected, days)
-    return Verification(loaded, gathered, began, days, design, expected, totals, judgement, notes)
+    judgement = judge(spec, design, totals, expected, days)
+    return Verification(spec, log, start, days, design, expected, totals, judgement, notes)
 
 
 def _read_trial(source: Any, spec: Spec, log: Log, notes: list[str]) -> tuple[Design, np.ndarray, np.ndarray]:

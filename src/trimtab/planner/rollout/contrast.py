@@ -70,7 +70,25 @@ def mean_effect(design: Design, before: Totals, during: Totals) -> Effect | None
 def total_effect(
     design: Design, before: Float[np.ndarray, " units"], during: Float[np.ndarray, " units"]
 ) -> Effect | None:
-    return _effect(design, before, _project(design, before, during))
+    """The effect on the weight that the fleet serves.
+
+    Users who cross a border between the arms are not lost. So where there are borders, the whole fleet's growth is
+    set against that of the held units which are furthest from them.
+    """
+    held = ~design.planned & (before > 0)
+    if not design.exposure[held].any():
+        return _effect(design, before, _project(design, before, during))
+    inland = held & (design.exposure <= np.quantile(design.exposure[held], 1 / 3))
+    was, now = (np.bincount(design.cluster, each * inland) for each in (before, during))
+    was, now = was[was > 0], now[was > 0]
+    if np.count_nonzero(now) < 2 or not before @ design.planned:
+        return None
+    expected = before.sum() * np.append(now.sum() / was.sum(), (now.sum() - now) / (was.sum() - was))
+    change = (during[before > 0].sum() / expected - 1) * before.sum() / (before @ design.planned)
+    freedom = max(1.0, was.sum() ** 2 / (was @ was) - 1)
+    return Effect(
+        round(float(change[0]), 9), float(np.linalg.norm(change[1:] - change[0])), freedom, float(expected[0])
+    )
 
 
 def _project(design: Design, before: np.ndarray, during: np.ndarray) -> Float[np.ndarray, "clusters+1 2"]:

@@ -51,7 +51,11 @@ def judge(spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days:
     ]
     if spec.reward.weight and spec.served_tolerance < 1:
         served = total_effect(design, totals.before[0].weight if has_baseline else np.ones(len(seen)), seen)
-        guards.append(_guard(SERVED, _scaled(served, stretch), 1, spec.served_tolerance, None, level))
+        guard = _guard(SERVED, _scaled(served, stretch), 1, spec.served_tolerance, None, level)
+        # Few trials can measure a total to a part in a hundred, and noise alone should not hold up every third one.
+        if served and guard.state == "in doubt" and -served.interval(0.1).high * stretch <= guard.allowed:
+            guard = replace(guard, state="seems to hold")
+        guards.append(guard)
     effect = _scaled(measured(0), spec.reward.sign)
     gain = None if effect is None else effect.interval(level)
     return Judgement(*_decide(gain, guards, uptake, days), gain, guards, uptake, bool(has_baseline))
@@ -110,5 +114,5 @@ def _decide(
     if unsure := named("seems to hold"):
         if days < _WEEK:
             return "wait", f"The plan gains, but {unsure} is too noisy to clear before a whole week has passed."
-        return "roll out", f"The plan gains. As measured, {unsure} is within its limit, but too noisy to be sure."
+        return "roll out", f"The plan gains. Nothing shows {unsure} past its limit, but it is too noisy to be sure."
     return "roll out", "The plan gains" + (", and its guardrails hold." if guards else ".")

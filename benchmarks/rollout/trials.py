@@ -1,0 +1,106 @@
+"""Simulated trials, verified every day: false alarms, and whether the interval holds the whole fleet's true gain.
+
+python -m benchmarks.rollout.trials [--runs 200] [--days 14] [CASE...]
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+
+from trimtab.fleet.allowed import Allowed
+from trimtab.fleet.gather import gather
+from trimtab.fleet.handover import Handover
+from trimtab.fleet.spec import load_spec
+from trimtab.sim import cells, synthetic
+from trimtab.tune.trial import split_fleet
+from trimtab.tune.verify import verify_gathered
+
+RUNS_PER_WORLD = 10
+
+
+def shaken(world, spec, log):
+    return log.current + np.random.default_rng(0).choice([-1, 1], log.current.shape) * 0.2 * (
+        spec.space.high - spec.space.low
+    )
+
+
+def louder(world, spec, log):
+    """Each cell gains from its own power, and loses from its neighbours'."""
+    return log.current + 3 * (np.array(spec.space.names) == "rs_power")
+
+
+def best(world, spec, log):
+    return spec.space.from_frame(world.best_plan())
+
+
+def a_little_better(world, spec, log):
+    return np.where(np.arange(len(spec.space)) < 2, best(world, spec, log), log.current)
+
+
+CASES = {
+    "inert-cells": (lambda seed: cells.simulate(150, 7, "inert", seed), shaken),
+    "inert-fleet": (lambda seed: synthetic.simulate("none", 100, 7, "habits", seed), shaken),
+    "inert-few": (lambda seed: synthetic.simulate("none", 12, 7, "habits", seed), shaken),
+    "louder-cells": (lambda seed: cells.simulate(300, 7, "rare", seed), louder),
+    "best-cells": (lambda seed: cells.simulate(300, 7, "rare", seed), best),
+    "better-fleet": (lambda seed: synthetic.simulate("lopsided", 100, 7, "rare", seed), a_little_better),
+}
+
+
+def looks(make_world, make_plan, runs, days):
+    """For each trial: the true gain, the days that it was said to need, and the judgement after each day."""
+    for run in range(runs):
+        if run % RUNS_PER_WORLD == 0:
+            world = make_world(run // RUNS_PER_WORLD)
+            with tempfile.TemporaryDirectory() as folder:
+                spec = load_spec(world.write(folder).spec)
+            log = gather(world.log, spec)
+            plan = Allowed(spec, log).round(make_plan(world, spec, log))
+            score, record = world.score(plan, range(24 * min(days, 7))), Handover.of(spec, log)
+        trial = split_fleet(record, plan, score.unit_gains, score.gain, 0.5, run)
+        later = gather([world.log, *world.run(trial.settings, days, 1000 + run).daily_logs(len(world.days))], spec)
+        ends = log.end + 86_400 * np.arange(1, days + 1)
+        results = [verify_gathered(replace(later, end=int(end)), spec, trial, log.end) for end in ends]
+        yield score.gain, trial.summary, [result.judgement for result in results]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--days", type=int, default=14)
+    args = parser.parse_args()
+    print("| Case | Trials | True gain | Rolled out | Rolled back | All intervals held | Mean error | Half-width |")
+    for name in args.cases:
+        rows, said, took = [], [], []
+        for truth, summary, daily in looks(*CASES[name], args.runs, args.days):
+            verdicts, last = [each.verdict for each in daily], daily[-1].gain
+            held = all(each.gain.low - 1e-9 <= truth <= each.gain.high + 1e-9 for each in daily)
+            rows.append(
+                (
+                    truth,
+                    "roll out" in verdicts,
+                    "roll back" in verdicts,
+                    held,
+                    last.value - truth,
+                    last.high - last.value,
+                )
+            )
+            if summary["days_needed"] and summary["days_needed"] <= args.days:
+                said.append(summary["days_needed"])
+                took.append(any(each.gain.low > 0 for each in daily[: said[-1]]))
+        truth, out, back, held, error, width = np.array(rows).T
+        print(
+            f"| {name} | {len(rows)} | {truth.mean():+.1%} | {out.sum():.0f} | {back.sum():.0f} | {held.sum():.0f} | "
+            f"{error.mean():+.2%} | {np.median(width):.1%} |",
+            f"gain shown by the day named in {sum(took)} of {len(took)}, median day {np.median(said):g}"
+            if said
+            else "",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
