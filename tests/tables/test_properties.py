@@ -62,21 +62,6 @@ def test_any_dialect_gives_the_same_table(tmp_path, rows, marks, encoding, newli
     assert table.left_out == {"an exact duplicate": 1}
 
 
-@given(
-    st.lists(st.tuples(st.none() | names | st.just(" NULL"), st.none() | times, st.none() | st.floats()), max_size=4)
-)
-def test_the_short_way_agrees_with_the_long_one(rows):
-    frame = pl.DataFrame(rows + rows[3:], SCHEMA, orient="row")
-    outcomes = []
-    for source in (frame, frame.lazy()):
-        try:
-            table = read_table(source, COLUMNS, CommonSpec(), key=["unit", "time"])
-            outcomes.append((table.frame.schema, table.frame.rows(), table.left_out))
-        except InputError as error:
-            outcomes.append(str(error))
-    assert outcomes[0] == outcomes[1]
-
-
 scraps = st.sampled_from([*',;"\n\r\0 -./:', "a", "1", "2024-10-27 01:00", "03/04/24", "1,5", "Total", "9" * 30])
 
 

@@ -14,7 +14,6 @@ import typer
 from trimtab.cli.output import say, warn
 from trimtab.errors import InputError
 
-
 _OUTPUTS = ("--out", "--sent")
 
 
@@ -32,7 +31,9 @@ def _root(
     """Tune a fleet's settings from its logs, and steer electricity load with tariffs."""
 
 
-app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    callback=_root, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
 
 
 def _landed(name: str):  # type: ignore[no-untyped-def]

@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.tables.clean import take_clean
 from trimtab.tables.columns import FILE, ROW, Column, Piece
 from trimtab.tables.doubles import ON_WALL, settle_doubles
 from trimtab.tables.limits import MAX_SPAN_YEARS
@@ -45,8 +44,6 @@ def read_table(
     With a `key`, each key has one row: exact duplicates and rows with no key are left out, rows that disagree are
     refused, and the two passes of the autumn hour are told apart. The caller applies `options.stamp`.
     """
-    if isinstance(source, pl.DataFrame) and (frame := take_clean(source, columns, options, key)) is not None:
-        return Table(frame, {}, [], name)
     table = scan_table(source, columns, options, key, name)
     with reading(table.name):
         return Table(table.frame.collect(), table.left_out, table.notes, table.name)

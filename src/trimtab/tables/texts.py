@@ -20,7 +20,7 @@ def convert_text(piece: Piece, asked: Column) -> pl.Expr:
     """An expression for the column as String: as written but for spaces at its ends, or as `asked` lists it."""
     text = as_text(asked.name, piece.rows.collect_schema()[asked.name])
     written = piece.rows.select(text.drop_nulls().unique(maintain_order=True)).collect().to_series()
-    meant = written.str.normalize("NFC").str.strip_chars().str.strip_chars("\0")
+    meant = written.str.normalize("NFC").str.replace_all("\u00a0", " ").str.strip_chars().str.strip_chars("\0")
     if asked.values is None:
         meant = meant.set(meant.str.to_lowercase().is_in(MISSING), None)
     else:
