@@ -61,7 +61,7 @@ class Network:
         counters = {
             "prb_use": state.downlink_load,
             "ul_prb_use": state.uplink_load,
-            "traffic_gb": state.users * (DOWNLINK_DEMAND * 3600 / 8000) * (1 - state.downlink_load**6),
+            "traffic_gb": state.users * (DOWNLINK_DEMAND * 3600 / 8000) * (1 - state.downlink_load),
             "cqi": links.to_cells(cqi * crowd[:, None, None]) / state.users,
             "rsrp": self._per_user(chosen.rsrp, state, crowd),
             "ul_noise": UPLINK_NOISE_DBM + 10 * np.log10(state.uplink_rise),

@@ -17,8 +17,8 @@ from trimtab.sim.cells.selection import Selection, select
 DOWNLINK_NOISE_DBM = -125.2  # per resource element, with a noise figure of 7 dB
 UPLINK_NOISE_DBM = -117.4  # per resource block, with one of 4 dB
 PHONE_DBM = 23.0
-DOWNLINK_DEMAND = 0.22  # Mb/s per user
-UPLINK_DEMAND = 0.025
+DOWNLINK_DEMAND = 0.26  # Mb/s per user
+UPLINK_DEMAND = 0.03
 UPLINK_PART = UPLINK_DEMAND / (DOWNLINK_DEMAND + UPLINK_DEMAND)
 START_UP = 0.016  # seconds per megabit that a short transfer loses to round trips, on any link
 DISTORTION = 0.004  # a transmitter's own noise, which caps the SINR at 24 dB
@@ -71,8 +71,11 @@ def _soft_min(first: Array, second: Array) -> Array:
 
 
 def _idle(offered: Array) -> Array:
-    """The chance that a shared channel with room for three transfers is idle, which is also a newcomer's share."""
-    return 1 / (1 + offered * (1 + offered * (1 + offered)))
+    """The part of the time that a shared channel is free, which is also what a new transfer gets of it.
+
+    Users who wait ask for less, so in overload that part falls as one over the load.
+    """
+    return 1 / (1 + offered)
 
 
 def operate(xp: ModuleType, couple: Couple, paths: Paths, parameters: Parameters, crowd: Array) -> State:

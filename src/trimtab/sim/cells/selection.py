@@ -50,7 +50,9 @@ def select(xp: ModuleType, paths: Paths, parameters: Parameters) -> Selection:
     # Idle users camp by priority on a cell above q-RxLevMin. Below A2, connected users look for another band.
     admitted = in_band * (sigmoid(xp, (rsrp - cell.q_rx_lev_min) / (0.6 * FADING_DB)) + 1e-6)
     searching = sigmoid(xp, (cell.a2_threshold - rsrp) / FADING_DB)
-    appeal = admitted * xp.exp(0.25 * cell.priority) * (1 - 0.75 * searching)
+    # Load balancing between bands favours the wide ones.
+    width = paths.resource_blocks[paths.cell[..., :SERVING]] / 100
+    appeal = admitted * width**2 * xp.exp(0.2 * cell.priority) * (1 - 0.75 * searching)
     covered = 1 - xp.prod(1 - admitted.sum(axis=2), axis=1)
     share = appeal * (covered / appeal.sum(axis=(1, 2)))[:, None, None]
 
