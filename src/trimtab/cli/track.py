@@ -123,3 +123,55 @@ def rebuild(state: StateFile) -> None:
     with progress("Replaying the ledger"):
         tracker = Tracker.open(state, rebuild=True)
     say(f"Rebuilt {state} from {tracker.timeline.ledger.read_until:,} periods.")
+
+
+@app.command()
+def report(state: StateFile, out: Annotated[Path, typer.Option(help="The HTML file to write.")]) -> None:
+    """Show how near load came to its targets, and what the tracker has learned."""
+    from trimtab.track import Tracker
+    from trimtab.track.report import write_report
+
+    say(write_report(Tracker.open(state), out))
+    say(f"Wrote {out}")
+
+
+@app.command()
+def simulate(
+    out: Annotated[Path, typer.Option(help="The folder for the report, the summary and the curves.")],
+    history: Annotated[
+        list[Path] | None, typer.Argument(metavar="[HISTORY...]", help="Without one, a made-up population.")
+    ] = None,
+    spec: Annotated[Path | None, typer.Option(help="The history's spec.")] = None,
+    runs: int = 200,
+    method: Method = Preset.default,
+    seed: Seed = 0,
+    days: Annotated[int | None, typer.Option(help="Of steering. By default the history's, up to a year.")] = None,
+    day_ahead: Annotated[bool, typer.Option("--day-ahead", help="Decide a day at once, before its readings.")] = False,
+    response: Annotated[float, typer.Option(help="A multiple of the fitted response.")] = 1.0,
+    hourly: Annotated[float, typer.Option(help="How much the response varies over the day, 0 to 1.")] = 0.0,
+    rebound: Annotated[float, typer.Option(help="The part of moved load that returns in three hours.")] = 0.0,
+    correlation: Annotated[float, typer.Option(help="Of the noise from one period to the next.")] = 0.0,
+    drift: Annotated[float, typer.Option(help="How far the level wanders in a year, as a fraction.")] = 0.0,
+    groups: Annotated[int, typer.Option(help="Unlike groups in the made-up population.")] = 1,
+    scheduler: Scheduler = None,
+) -> None:
+    """Try a tracker in a world that is fitted to a history, and whose truth is known."""
+    if bool(history) != bool(spec):
+        raise InputError("A history and --spec go together. Give both, or neither for a made-up population.")
+    if history and groups != 1:
+        raise InputError("--groups is for the made-up population. Name a history's groups in its spec.")
+    from trimtab.parallel import connect
+    from trimtab.sim.demand import Options
+    from trimtab.sim.demand_population import population
+    from trimtab.store.atomic import check_folder
+    from trimtab.track.simulate import KIND, simulate_tracking
+
+    check_folder(out, KIND)
+    options = Options(days, response, hourly, rebound, correlation, drift)
+    source, settings = (history, spec) if spec else population(groups=groups, seed=seed)
+    with connect(scheduler) as executor, progress(f"Simulating {runs:,} runs"):
+        simulation = simulate_tracking(source, settings, runs, method.value, seed, options, day_ahead, executor)
+        simulation.write(out)
+    print_reading(simulation.left_out, simulation.notes)
+    say(simulation.summary["verdict"])
+    say(f"Wrote {out / 'report.html'}")

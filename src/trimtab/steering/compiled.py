@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.steering import features, noise
+from trimtab.steering import features
 from trimtab.steering.decide import decide
 from trimtab.steering.filter import update
-from trimtab.steering.state import Array, Context, Decision, Layout, Model, Outcome, Request, Settings, State
+from trimtab.steering.state import Array, Context, Decision, Layout, Model, Outcome, Request, State
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -103,28 +103,3 @@ class Engine:
                 self.layout, self._model, state, _pack([*contexts, *request], 1 if count == 1 else self.rows)
             )
         return Decision(*_unpack(np.asarray(packed)[:count], self._decision_shapes))
-
-
-def coefficients(state: State) -> np.ndarray:
-    """Each group's coefficients of the baseline's features."""
-    means, response = np.asarray(state.beliefs.means), np.asarray(state.beliefs.response)
-    return means[..., -1, :] - np.einsum("...q,...qn->...n", response, means[..., :-1, :])
-
-
-def opening_noise(
-    layout: Layout, model: Model, state: State, values: np.ndarray, shares: np.ndarray, load: np.ndarray
-) -> np.ndarray:
-    """The slides' Γ̂ for each group, as the state holds it, from the opening's rows and the estimate at its end.
-
-    `values` are the rows' features.
-    """
-    settings, levels = Settings(*model.settings), []
-    for group, (baseline, offsets) in enumerate(
-        zip(coefficients(state), np.asarray(state.beliefs.response), strict=True)
-    ):
-        fitted = values @ baseline + np.delete(shares[:, group], layout.default, axis=1) @ offsets
-        residuals = load[:, group] - np.clip(fitted, settings.floor, settings.bound)
-        white = model.groups.white[group, 0]
-        usable = np.abs(residuals) <= 10 * max(np.sqrt(white), np.nanmedian(np.abs(residuals)))
-        levels.append(noise.least_squares(shares[usable, group], residuals[usable]) - white)
-    return np.array(levels)

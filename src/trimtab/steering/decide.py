@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from trimtab.steering import exact, ladder, optimistic
 from trimtab.steering.budget import within_budget
@@ -15,6 +16,13 @@ from trimtab.steering.state import Array, Context, Decision, Layout, Model, Requ
 def decide(layout: Layout, model: Model, state: State, contexts: Context, request: Request) -> Decision:
     ahead = forecast(layout, model, state, contexts)
     problem = pose(layout, model, request, model.weight @ ahead.baseline)
+    shares = choose_shares(layout, model, state, ahead, request, problem)
+    return _describe(layout, model, state, ahead, problem, shares)
+
+
+def choose_shares(
+    layout: Layout, model: Model, state: State, ahead: Forecast, request: Request, problem: Problem
+) -> Float[Array, "periods groups tariffs"]:
     if layout.preset == "paper":
         choose = optimistic.chooser(layout, model, state, ahead, problem)
     else:
@@ -32,8 +40,7 @@ def decide(layout: Layout, model: Model, state: State, contexts: Context, reques
     shares = within_budget(layout, model, ahead, request, problem, plan) if layout.budgeted else plan(np.zeros(()))
     default = (np.arange(layout.tariffs) == layout.default)[None, None]
     moved = jnp.where(default, 0, jnp.maximum(shares, 0))
-    shares = jnp.where(default, jnp.maximum(1 - moved.sum(axis=2, keepdims=True), 0), moved)
-    return _describe(layout, model, state, ahead, problem, shares)
+    return jnp.where(default, jnp.maximum(1 - moved.sum(axis=2, keepdims=True), 0), moved)
 
 
 def _describe(layout: Layout, model: Model, state: State, ahead: Forecast, problem: Problem, shares: Array) -> Decision:

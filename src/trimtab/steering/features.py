@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.steering.state import Array, Context, Preset
-from trimtab.tariffs.calendar import Dates
+from trimtab.steering.state import Array, Context, Model, Preset
+from trimtab.tariffs.calendar import Calendar, Dates
 
 SEASON_KNOTS = 6
 ONE, MONDAY, DAY_OFF, HOLIDAY, DARK, SEASON = 0, 1, 8, 9, 10, 11
@@ -44,14 +44,24 @@ def calendar_drivers(dates: Dates) -> Float[np.ndarray, "periods drivers"]:
     return np.column_stack([np.ones(len(dark)), np.eye(7)[dates.weekday], day_off, dates.holiday, dark, season])
 
 
+def contexts(calendar: Calendar, covariates: Float[np.ndarray, "rows covariates"]) -> Context:
+    """Of the first rows of the calendar."""
+    dates = calendar.dates(np.arange(len(covariates)))
+    return Context(dates.slot, calendar_drivers(dates), covariates)
+
+
 def smoothing_rates(slots: int) -> Float[np.ndarray, "3 1"]:
     return np.minimum([[1.0], [12 / slots], [1 / slots]], 1)
+
+
+def _standardise(covariates: Array, scale: Array) -> Any:
+    return ((covariates - scale[0]) / scale[1]).clip(-WILDEST, WILDEST)
 
 
 def smooth(smoothed: Array, covariates: Array, scale: Array, slots: int) -> Any:
     """Buildings feel the weather with a delay. An unknown covariate keeps its last value."""
     xp: Any = smoothed.__array_namespace__()
-    latest = xp.where(xp.isnan(covariates), smoothed[0], xp.clip((covariates - scale[0]) / scale[1], -WILDEST, WILDEST))
+    latest = xp.where(xp.isnan(covariates), smoothed[0], _standardise(covariates, scale))
     return smoothed + smoothing_rates(slots) * (latest[None] - smoothed)
 
 
@@ -74,10 +84,21 @@ def drivers(
 def history_drivers(
     preset: Preset, contexts: Context, scale: np.ndarray, slots: int
 ) -> Float[np.ndarray, "rows drivers"]:
-    smoothed = np.zeros((len(contexts.slot) + 1, 3, scale.shape[1]))
-    for row, covariates in enumerate(contexts.covariates if scale.size else []):
-        smoothed[row + 1] = smooth(smoothed[row], covariates, scale, slots)
-    return drivers(preset, contexts.calendar, smoothed[1:])
+    """The drivers of consecutive rows: what `smooth` gives row by row, as a running sum that doubles its reach."""
+    standard = np.vstack([np.zeros(scale.shape[1]), _standardise(np.asarray(contexts.covariates), scale)])
+    known = np.maximum.accumulate(np.where(np.isnan(standard), 0, np.arange(len(standard))[:, None]))
+    smoothed = smoothing_rates(slots) * np.take_along_axis(standard, known, axis=0)[1:, None]
+    left, reach = 1 - smoothing_rates(slots), 1
+    while left.max() > 1e-17:
+        smoothed[reach:] += left * smoothed[:-reach]
+        left, reach = left**2, 2 * reach
+    return drivers(preset, contexts.calendar, smoothed)
+
+
+def additive_values(model: Model, contexts: Context) -> Float[np.ndarray, "rows features"]:
+    """φ(x) of the preset `paper` for consecutive rows, as the filter sees them."""
+    drivers = history_drivers("paper", contexts, np.asarray(model.covariate_scale), len(model.hours))
+    return np.asarray(model.groups.shape)[0, contexts.slot] * drivers[:, model.driver]
 
 
 class Terms(NamedTuple):

@@ -12,6 +12,7 @@ from trimtab.steering.state import Array, Belief, Context, Group, Layout, Model,
 
 NORMAL_95 = 1.959964
 UNUSUAL, BEYOND_BELIEF = 4.0, 10.0  # in spreads of the forecast
+CONTROLS, USUAL_DAYS = 2, 14
 PATIENCE_DAYS = 3  # after which readings beyond belief are taken for a real change
 
 
@@ -39,22 +40,42 @@ def effect_basis(layout: Layout, group: Group, hours: Array, baseline: Array, sl
 
 def split_response(model: Model, response: Array) -> tuple[Float[Array, " effects"], Float[Array, " lags"]]:
     """The effects' coefficients, and the fraction of moved load that returns in each later period."""
-    effects = len(response) - model.lags.shape[1]
-    return response[:effects], model.lags @ response[effects:]
+    effects = len(response) - model.lags.shape[1] - CONTROLS
+    return response[:effects], model.lags @ response[effects:-CONTROLS]
 
 
-def init(layout: Layout, model: Model, known_noise: np.ndarray | None = None) -> State:
+def expect(
+    layout: Layout, model: Model, group: Group, belief: Belief, slot: Array, feature: Float[Array, " features"]
+) -> tuple[Array, Float[Array, " terms"]]:
+    """The modelled baseline, and its gradient in the response's terms.
+
+    Shares are chosen from the forecast, so a forecast that strays too readily from the usual load would pass its own
+    error off as a response. Two controls take that up: how far its lasting part is from the usual load, and its
+    fading part.
+    """
+    filtered = belief.means @ feature
+    gradient = -filtered[:-1]
+    if layout.preset != "paper":
+        left = group.decay ** len(model.hours)
+        parts = feature * (belief.means[-1] - belief.response @ belief.means[:-1])
+        controls = jnp.stack([belief.usual[slot] - parts @ (left > 0.9), parts @ ((left > 0.45) & (left <= 0.9))])
+        gradient += jnp.pad(controls, (len(gradient) - CONTROLS, 0))
+    return group.centre[slot] + filtered[-1] + gradient @ belief.response, gradient
+
+
+def init(layout: Layout, model: Model, known_noise: list[list[float]] | None = None) -> State:
     """The state before any reading."""
     groups = jax.tree.map(np.asarray, model.groups)
     count, terms = groups.response_mean.shape
     lags, boxes = model.lags.shape
-    level, doubt = noise.prior(layout, groups, known_noise)
+    level, doubt = noise.prior(layout, groups, np.array(known_noise) if known_noise else None)
     beliefs = Belief(
         means=np.zeros((count, terms + 1, len(model.driver))),
         covariance=groups.variance[:, :, None] * np.eye(len(model.driver)),
         response=groups.response_mean,
         response_covariance=groups.response_covariance,
-        recent=np.zeros((count, lags, terms - boxes)),
+        recent=np.zeros((count, lags, max(terms - boxes - CONTROLS, 0))),
+        usual=np.zeros(groups.centre.shape if layout.preset != "paper" else (count, 0)),
         noise=level,
         noise_covariance=doubt,
         faults=np.zeros(count),
@@ -79,12 +100,12 @@ def update(layout: Layout, model: Model, state: State, context: Context, outcome
 def _shift(layout: Layout, model: Model, belief: Belief, basis: Array, shares: Array) -> tuple[Array, Array, Array]:
     """The load that steering moves in this period, its gradient in the response, and the new recent regressors."""
     direct = jnp.outer(jnp.delete(shares, layout.default), basis).ravel()
-    if not len(model.lags):
+    if layout.preset == "paper":
         return direct @ belief.response, direct, belief.recent
     effects, rebound = split_response(model, belief.response)
     net = direct - rebound @ belief.recent
-    gradient = jnp.concatenate([net, -(belief.recent @ effects) @ model.lags])
-    return net @ effects, gradient, jnp.concatenate([direct[None], belief.recent[:-1]])
+    gradient = jnp.concatenate([net, -(belief.recent @ effects) @ model.lags, jnp.zeros(CONTROLS)])
+    return net @ effects, gradient, jnp.concatenate([direct[None], belief.recent])[:-1]
 
 
 def _absorb(
@@ -94,13 +115,12 @@ def _absorb(
     feature = group.shape[slot] * drivers
     gain = belief.covariance @ feature
     variance = feature @ gain + group.white[slot]
-    filtered = belief.means @ feature
-    modelled = group.centre[slot] + filtered[-1] - filtered[:-1] @ belief.response
+    modelled, baseline_gradient = expect(layout, model, group, belief, slot, feature)
     baseline, slope = restore(layout, group, modelled)
     basis = effect_basis(layout, group, model.hours[slot], baseline, slope)
     shift, gradient, recent = _shift(layout, model, belief, basis, outcome.shares)
 
-    whitened = gradient / slope - filtered[:-1]
+    whitened = gradient / slope + baseline_gradient
     response_gain = belief.response_covariance @ whitened
     total = variance + whitened @ response_gain
     unsteered = jnp.where(outcome.read, outcome.load - shift, baseline)
@@ -128,6 +148,9 @@ def _absorb(
         widening=jnp.clip(belief.widening + judged * (missed - 0.05) * 0.5 / slots, -2, 3),
         readings=belief.readings + outcome.read,
     )
+    if not paper:
+        drift = outcome.read * (modelled + error - group.centre[slot] - belief.usual[slot]) / USUAL_DAYS
+        belief = belief._replace(usual=belief.usual + drift * (np.arange(slots) == slot))
     return noise.learn(belief, outcome.shares, error, total, trusted, slots) if layout.learns_noise else belief
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.steering import features, noise
-from trimtab.steering.filter import effect_basis, restore, split_response
+from trimtab.steering.filter import effect_basis, expect, restore, split_response
 from trimtab.steering.state import Array, Belief, Context, Group, Layout, Model, State
 
 
@@ -43,29 +43,35 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
     )
 
 
+def spread_rebound(rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int) -> tuple[Array, Array]:
+    """A forecast's `carried` and `passing`, given the load that was moved in the last periods, latest first."""
+    lags = len(rebound)
+    distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
+    returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
+    return -moved @ returns[:lags], np.eye(count) - returns[lags:]
+
+
 def _group(layout: Layout, model: Model, group: Group, belief: Belief, slot: Array, drivers: Array) -> Forecast:
     count = len(slot)
     feature = aged = group.shape[slot] * drivers
     if count > 1:
         aged = feature * group.decay[None] ** np.arange(count)[:, None]
     variance = ((aged @ belief.covariance) * aged).sum(axis=1) + (feature**2 - aged**2) @ group.variance
-    filtered = aged @ belief.means.T
-    baseline, slope = restore(layout, group, group.centre[slot] + filtered[:, -1] - filtered[:, :-1] @ belief.response)
+    modelled, gradient = jax.vmap(lambda *row: expect(layout, model, group, belief, *row))(slot, aged)
+    baseline, slope = restore(layout, group, modelled)
     basis = jax.vmap(lambda *row: effect_basis(layout, group, *row))(model.hours[slot], baseline, slope)
 
     choice = np.delete(np.eye(layout.tariffs), layout.default, axis=1)
     direct = (choice[None, :, :, None] * basis[:, None, None, :]).reshape(count, layout.tariffs, -1)
-    direct = jnp.pad(direct, ((0, 0), (0, 0), (0, model.lags.shape[1])))
-    whitened = direct - (slope[:, None] * filtered[:, :-1])[:, None]
+    direct = jnp.pad(direct, ((0, 0), (0, 0), (0, len(belief.response) - direct.shape[2])))
+    whitened = direct + (slope[:, None] * gradient)[:, None]
     doubt = jnp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
     square = (slope**2)[:, None, None]
 
     carried, passing = jnp.zeros(count), jnp.eye(count)
-    if lags := len(model.lags):
+    if len(model.lags):
         effects, rebound = split_response(model, belief.response)
-        distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
-        returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
-        carried, passing = -(belief.recent @ effects) @ returns[:lags], passing - returns[lags:]
+        carried, passing = spread_rebound(rebound, belief.recent @ effects, count)
     return Forecast(
         baseline=baseline,
         effect=direct @ belief.response,

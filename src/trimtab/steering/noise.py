@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.steering.state import Array, Belief, Group, Layout
+from trimtab.steering.state import Array, Belief, Group, Layout, Model, Settings
 
 
 def _pairs(shares: Float[Array, "*rows tariffs"]) -> Float[Array, "*rows pairs"]:
@@ -65,3 +65,17 @@ def least_squares(shares: Float[np.ndarray, "rows tariffs"], residuals: Float[np
     """
     level = np.mean(residuals**2)
     return level + np.linalg.lstsq(np.asarray(_pairs(shares)), residuals**2 - level, rcond=1e-3)[0]
+
+
+def from_opening(
+    layout: Layout, model: Model, belief: Belief, values: np.ndarray, shares: np.ndarray, load: np.ndarray
+) -> Float[np.ndarray, "groups pairs"]:
+    """Each group's Γ̂ as the state holds it, from the opening's features, shares and load, and θ̂ at its end."""
+    settings, levels = Settings(*model.settings), []
+    for group, (means, offsets) in enumerate(zip(np.asarray(belief.means), np.asarray(belief.response), strict=True)):
+        fitted = values @ (means[-1] - offsets @ means[:-1]) + np.delete(shares[:, group], layout.default, 1) @ offsets
+        residuals = load[:, group] - np.clip(fitted, settings.floor, settings.bound)
+        white = model.groups.white[group, 0]
+        usable = np.abs(residuals) <= 10 * max(np.sqrt(white), np.median(np.abs(residuals)))
+        levels.append(least_squares(shares[usable, group], residuals[usable]) - white)
+    return np.array(levels)

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from trimtab.steering import features
 from trimtab.steering.features import Terms
-from trimtab.steering.filter import transform
+from trimtab.steering.filter import CONTROLS, transform
 from trimtab.steering.spectrum import fit_variances
 from trimtab.steering.state import Context, Group, Layout, Model, Preset, Settings, stack
 from trimtab.tariffs.spec import DAY, Method, Spec, seconds
@@ -62,7 +62,7 @@ def fit(
     moved = np.delete(shares, layout.default, axis=2)
     pasts = []
     for group in range(len(sizes)):
-        rows = _believable(load[:, group], np.asarray(contexts.slot), slots)
+        rows = believable(load[:, group], np.asarray(contexts.slot), slots)
         pasts.append(Past(rows, np.asarray(contexts.slot)[rows], drivers[rows], moved[rows, group], load[rows, group]))
     if paper:
         terms = features.additive_terms(slots, covariates.shape[1])
@@ -100,7 +100,7 @@ def _covariate_scale(covariates: Float[np.ndarray, "rows covariates"]) -> Float[
     return scale
 
 
-def _believable(load: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
+def believable(load: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
     """The latest rows with a reading that is not far outside what their time of day usually sees."""
     rows = np.flatnonzero(~np.isnan(load))
     rows = rows[rows > rows[-1] - FITTED_DAYS * slots]
@@ -112,7 +112,7 @@ def _believable(load: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
     return rows[keep]
 
 
-def _ridge(design: np.ndarray, values: np.ndarray, penalty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def robust_ridge(design: np.ndarray, values: np.ndarray, penalty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients and residuals. Residuals are clipped against faults, and widened for what the fit absorbed."""
     gram = design.T @ design
     inverse = np.linalg.inv(gram + np.diag(penalty))
@@ -129,7 +129,7 @@ def _ridge_group(past: Past, terms: Terms, method: Method) -> Group:
     """Ridge regression is the filter with nothing drifting, noise ρ², and a prior variance of ρ²/λ."""
     slots, count = terms.shape.shape
     design = np.hstack([terms.values(past.slot, past.drivers), past.moved])
-    _, residuals = _ridge(design, past.load, np.full(design.shape[1], method.ridge))
+    _, residuals = robust_ridge(design, past.load, np.full(design.shape[1], method.ridge))
     noise = (method.noise_spread or max(residuals.std(), 1e-3 * np.abs(past.load).mean(), 1e-9)) ** 2
     offsets = past.moved.shape[1]
     return Group(
@@ -155,7 +155,7 @@ def _response_prior(
     side = np.delete(np.sign(layout.default - np.arange(layout.tariffs)), layout.default)
     # Those who are awake to one tariff are awake to the others. The last term says how the effect grows with load.
     alike = 0.4 * np.eye(len(side)) + 0.6 * np.outer(side, side)
-    spreads = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.3]
+    spreads = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.15]
     effects = np.kron(alike, np.diag(spreads**2))
     mean = np.kron(side, np.eye(len(spreads))[0]) * size / 2
 
@@ -166,8 +166,12 @@ def _response_prior(
     box = np.arange(boxes)
     spread = 0.8 / max(boxes, 1) * np.exp(-box / max(boxes, 1))
     rebound = np.outer(spread, spread) * np.exp(-4 * np.abs(box[:, None] - box) / max(boxes, 1))
-    between = np.zeros((len(mean), boxes))
-    return hours, lags, np.pad(mean, (0, boxes)), np.block([[effects, between], [between.T, rebound]])
+    covariance = np.zeros((len(mean) + boxes + CONTROLS,) * 2)
+    at = 0
+    for block in (effects, rebound, 0.2**2 * np.eye(CONTROLS)):
+        covariance[at : at + len(block), at : at + len(block)] = block
+        at += len(block)
+    return hours, lags, np.pad(mean, (0, boxes + CONTROLS)), covariance
 
 
 class _Explained(NamedTuple):
@@ -180,7 +184,7 @@ class _Explained(NamedTuple):
 
 def _explain(past: Past, design: np.ndarray, penalty: np.ndarray, unit: float, knee: float) -> _Explained:
     modelled = transform(past.load, unit, knee)
-    coefficients, residuals = _ridge(design, modelled - np.median(modelled), penalty)
+    coefficients, residuals = robust_ridge(design, modelled - np.median(modelled), penalty)
     coefficients[0] += np.median(modelled)
     slope = np.maximum(past.load / knee, 1) * unit
     return _Explained(unit, knee, coefficients, residuals, np.log(residuals.std() + 1e-12) + np.log(slope).mean())
@@ -240,7 +244,8 @@ def _roughness(past: Past, residuals: np.ndarray, slots: int) -> Float[np.ndarra
     shape, _ = features.waves(slots, 3)
     steps = np.abs(np.diff(residuals)) + 1e-12
     size = shape @ np.linalg.lstsq(shape[past.slot[1:]], steps, rcond=None)[0]
-    size = np.maximum(size, 0.2 * steps.mean())
+    # Halfway to even noise: the pattern moves with the seasons, and a quiet hour must not be trusted too far.
+    size = np.sqrt(np.maximum(size, 0.05 * steps.mean()))
     return size / np.sqrt(np.mean(size**2))
 
 
@@ -255,7 +260,8 @@ def _variances(past: Past, residuals: np.ndarray, slots: int) -> tuple[float, np
     fitted = fit_variances(series, known, slots, days * slots, cycles)
     white, lingering, quick, slow = np.split(fitted, np.cumsum([1, len(LINGERING_HOURS), len(fading)]))
     least = max(residuals.var(), 1e-5)
-    return max(white[0], 0.01 * least), lingering + 1e-3 * least, _blur(quick), _blur(_blur(slow)) + 1e-5 * least
+    # Lingering noise is what a model fitted on the same rows understates most.
+    return max(white[0], 0.01 * least), 1.5 * lingering + 1e-3 * least, _blur(quick), _blur(_blur(slow)) + 1e-5 * least
 
 
 def _blur(variances: np.ndarray) -> np.ndarray:

@@ -75,7 +75,8 @@ class Belief(NamedTuple):
 
     means: Float[Array, "terms+1 features"]
     covariance: Float[Array, "features features"]
-    response: Float[Array, " terms"]  # effects by tariff and hour, then the rebound
+    usual: Float[Array, " slots"]  # the modelled load of the last two weeks, less the centre
+    response: Float[Array, " terms"]  # effects by tariff and hour, then the rebound, then the controls
     response_covariance: Float[Array, "terms terms"]
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
     noise: Float[Array, " pairs"]  # Γ less the noise that the baseline's model expects, as an upper triangle

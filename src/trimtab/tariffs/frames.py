@@ -1,6 +1,5 @@
 """Periods and readings, from files or frames to arrays on the tracker's grid."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from trimtab.errors import InputError
 from trimtab.tables.names import listing
 from trimtab.tables.read import Column, read_table
+from trimtab.tables.sources import FRAME
 from trimtab.tariffs.clock import Grid, label
 from trimtab.tariffs.spec import DAY, TARGETS, Spec
 
@@ -26,10 +26,11 @@ class Rows:
 
     name: str
     columns: dict[str, np.ndarray]
-    left_out: Counter[str] = field(default_factory=Counter)
+    stamps: Int[np.ndarray, " rows"]
+    left_out: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    stamps: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     time_type: Any = None  # as the caller's frame had it
+    times: pl.Series | None = None  # the caller's own column, where it needed no mending
 
     def refuse(self, wrong: Bool[np.ndarray, " rows"], cause: str) -> None:
         """Raise for the first row that is wrong, if there is one."""
@@ -39,7 +40,7 @@ class Rows:
 
     def leave_out(self, unwanted: Bool[np.ndarray, " rows"], reason: str) -> None:
         if count := int(np.count_nonzero(unwanted)):
-            self.left_out[reason] += count
+            self.left_out[reason] = count
             self.stamps = self.stamps[~unwanted]
             self.columns = {name: values[~unwanted] for name, values in self.columns.items()}
 
@@ -52,17 +53,18 @@ class Rows:
 
 def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) -> Rows:
     """The first column is the time. Rows come back in order of time."""
+    if isinstance(source, pl.DataFrame) and (rows := _plain_rows(source, columns, options.timezone)):
+        return rows
     table = read_table(source, columns, options, key=key)
-    rows = Rows(table.name, {}, Counter(table.left_out), list(table.notes))
-    frame = table.frame
-    if isinstance(source, pl.DataFrame) and columns[0].name in source.columns:
-        rows.time_type = source.get_column(columns[0].name).dtype
-    rows.stamps = frame.get_column(columns[0].name).to_numpy().view(np.int64)
-    order = np.argsort(rows.stamps, kind="stable")
-    rows.stamps, present = rows.stamps[order], frame.columns
+    frame, time = table.frame, columns[0].name
+    stamps = frame[time].to_numpy().view(np.int64)
+    order = np.argsort(stamps, kind="stable")
+    rows = Rows(table.name, {}, stamps[order], dict(table.left_out), list(table.notes))
+    if isinstance(source, pl.DataFrame) and time in source.columns:
+        rows.time_type = source[time].dtype
     for column in columns[1:]:
-        if column.name in present:
-            cells = frame.get_column(column.name)
+        if column.name in frame.columns:
+            cells = frame[column.name]
             if column.values:
                 cells = cells.cast(pl.Enum(list(column.values))).to_physical().cast(pl.Float64)
             values = rows.columns[column.name] = cells.to_numpy()[order]
@@ -71,6 +73,31 @@ def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) 
                     np.abs(values) > LARGEST, f"{column.name!r} is too large to be real. Correct it, or leave it empty."
                 )
     return rows
+
+
+def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> Rows | None:
+    """A frame of rising times and finite numbers with nothing else in it: a live round has no time for a query."""
+    given = dict(zip(frame.columns, frame.get_columns(), strict=True))
+    time = given.pop(columns[0].name, None)
+    kind = None if time is None else time.dtype
+    if time is None or not isinstance(kind, pl.Datetime) or kind.time_unit != "us" or not 0 < len(time) <= 1000:
+        return None
+    if time.null_count() or not (kind.time_zone or zone == "UTC"):
+        return None
+    numbers = {}
+    for column in columns[1:]:
+        cells = given.pop(column.name, None)
+        if cells is None and not column.required:
+            continue
+        if cells is None or column.kind != "number" or not isinstance(cells.dtype, pl.Float64):
+            return None
+        numbers[column.name] = values = cells.to_numpy()
+        if not sum(map(abs, values.tolist())) < LARGEST:
+            return None
+    stamps = time.to_numpy().view(np.int64)
+    if given or (len(stamps) > 1 and (stamps[1:] <= stamps[:-1]).any()):
+        return None
+    return Rows(FRAME, numbers, stamps, time_type=kind, times=time)
 
 
 def share_columns(spec: Spec, required: bool) -> list[Column]:

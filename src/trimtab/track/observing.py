@@ -55,7 +55,7 @@ def enter_readings(timeline: Timeline, readings: Readings, steering_from: int) -
         timeline.forget(first)
         timeline.settle()
     if total < len(load):
-        readings.source.left_out[f"no {timeline.calendar.spec.load!r}"] += len(load) - total
+        readings.source.left_out[f"no {timeline.calendar.spec.load!r}"] = len(load) - total
     new, repeated = int(np.count_nonzero(read & (before != before))), int(np.count_nonzero(before == load))
     suspect = np.abs(load - expected) > BEYOND_BELIEF * records["spread"][at, group]
     return Receipt(

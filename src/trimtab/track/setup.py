@@ -7,7 +7,7 @@ import numpy as np
 
 from trimtab.errors import InputError
 from trimtab.steering import features, presets
-from trimtab.steering.state import Belief, Context, Group, Layout, Model, Preset, State
+from trimtab.steering.state import Belief, Group, Layout, Model, Preset, State
 from trimtab.store import archive
 from trimtab.tables.spec import check_spec
 from trimtab.tariffs.calendar import Calendar
@@ -16,6 +16,18 @@ from trimtab.tariffs.history import History
 from trimtab.tariffs.ledger import Ledger
 from trimtab.tariffs.spec import Spec
 from trimtab.track.statefile import VERSION
+
+
+def check_method(spec: Spec, preset: Any, seed: int) -> Preset:
+    if preset not in get_args(Preset):
+        raise InputError(f"method {preset!r} is not known: choose 'default' or 'paper'.")
+    if preset != "paper" and spec.method.goal != "track":
+        raise InputError(
+            f"spec: method.goal = {spec.method.goal!r} is classical LinUCB, which needs the method 'paper'."
+        )
+    if seed < 0:
+        raise InputError(f"The seed is {seed}: give one of at least 0.")
+    return preset
 
 
 @dataclass(frozen=True)
@@ -29,18 +41,9 @@ class Setup:
     model: Model
 
     @classmethod
-    def fit(cls, history: History, spec: Spec, preset: Any, seed: int) -> "Setup":
-        if preset not in get_args(Preset):
-            raise InputError(f"method {preset!r} is not known: choose 'default' or 'paper'.")
-        if preset != "paper" and spec.method.goal != "track":
-            raise InputError(
-                f"spec: method.goal = {spec.method.goal!r} is classical LinUCB, which needs the method 'paper'."
-            )
-        if seed < 0:
-            raise InputError(f"The seed is {seed}: give one of at least 0.")
+    def fit(cls, history: History, spec: Spec, preset: Preset, seed: int) -> "Setup":
         calendar = Calendar.look_up(spec, history.grid)
-        dates = calendar.dates(np.arange(len(history.load)))
-        contexts = Context(dates.slot, features.calendar_drivers(dates), history.covariates)
+        contexts = features.contexts(calendar, history.covariates)
         layout = presets.lay_out(spec, preset)
         model = presets.fit(spec, layout, history.grid.per_day, contexts, history.shares, history.load, history.sizes)
         return cls(calendar, preset, int(seed), history.groups, history.sizes, len(history.load), model)

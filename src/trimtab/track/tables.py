@@ -1,7 +1,6 @@
 """The frames that a tracker gives back."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,39 +8,45 @@ import polars as pl
 from trimtab.steering.filter import NORMAL_95
 from trimtab.steering.response import Response
 from trimtab.steering.state import Decision
+from trimtab.tariffs.frames import Rows
 from trimtab.track.setup import Setup
 
 UTC = pl.Datetime("us", "UTC")
 
 
-def _frame(setup: Setup, rows: np.ndarray, numbers: Mapping[str, np.ndarray], like: Any = None) -> pl.DataFrame:
-    """A row per period and group. Times are stamped as the spec says, and of the type `like` where that is a time."""
+def _times(setup: Setup, rows: np.ndarray, source: Rows | None) -> pl.Series:
+    """Stamped as the spec says, and of the type that the caller's frame had, so that the two can be joined."""
     spec, grid, groups = setup.spec, setup.calendar.grid, len(setup.sizes)
-    stamps = (rows * grid.period + (grid.origin + grid.period * (spec.stamp == "end"))) * 10**6
-    time = pl.Series(spec.time, stamps.repeat(groups).view("datetime64[us]"))
-    wanted = like if isinstance(like, pl.Datetime) else UTC
-    if wanted.time_zone or spec.timezone != "UTC":
-        # Local times without a zone would leave the doubled autumn hour ambiguous.
-        time = time.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(wanted.time_zone or spec.timezone)
-        if (
-            not wanted.time_zone
-            and (naive := time.dt.replace_time_zone(None))
-            .dt.replace_time_zone(spec.timezone, ambiguous="null")
-            .null_count()
-            == 0
-        ):
-            time = naive
-    columns = [time if wanted.time_unit == "us" else time.dt.cast_time_unit(wanted.time_unit)]
+    if source and source.times is not None and groups == 1:
+        return source.times
+    stamps = (grid.times(rows) + grid.period * (spec.stamp == "end")) * 10**6
+    times = pl.Series(spec.time, stamps.repeat(groups)).cast(UTC)
+    wanted = source.time_type if source else None
+    if not isinstance(wanted, pl.Datetime):
+        return times
+    times = times.dt.convert_time_zone(wanted.time_zone or spec.timezone).dt.cast_time_unit(wanted.time_unit)
+    return times if wanted.time_zone else times.dt.replace_time_zone(None)
+
+
+def _frame(
+    setup: Setup, rows: np.ndarray, numbers: Mapping[str, np.ndarray], source: Rows | None = None
+) -> pl.DataFrame:
+    """A row per period and group. A column that has one number per period is repeated for each group."""
+    spec, groups = setup.spec, len(setup.sizes)
+    columns, height = [_times(setup, rows, source)], len(rows) * groups
     if spec.group and spec.size:
         sizes = setup.sizes.astype(int) if (setup.sizes % 1 == 0).all() else setup.sizes
         columns += [pl.Series(spec.group, setup.groups * len(rows)), pl.Series(spec.size, np.tile(sizes, len(rows)))]
-    for name, values in numbers.items():
-        values = values.ravel() if values.size == len(time) else values.repeat(groups)
-        columns.append(pl.Series(name, values, nan_to_null=True))
+    # Slices of one series cost a fifth of what a series for each column does.
+    parts = [values if values.size == height else values.repeat(groups) for values in numbers.values()]
+    every = pl.Series(np.concatenate(parts, axis=None), nan_to_null=True)
+    for at, (name, values) in enumerate(numbers.items()):
+        column = every.slice(at * height, height).alias(name)
+        columns.append(column.cast(pl.Boolean) if values.dtype == bool else column)
     return pl.DataFrame(columns)
 
 
-def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, like: Any) -> pl.DataFrame:
+def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, source: Rows) -> pl.DataFrame:
     spec, weight = setup.spec, setup.model.weight
     numbers = {name: decision.shares[:, :, tariff] for tariff, name in enumerate(spec.tariffs)}
     reach = weight @ decision.reach
@@ -60,7 +65,7 @@ def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, like: Any) 
     if spec.prices:
         bill = (decision.shares * decision.loads) @ np.array(spec.prices)
         numbers["bill_change"] = bill - spec.prices[spec.default_index] * decision.baseline
-    return _frame(setup, rows, numbers, like)
+    return _frame(setup, rows, numbers, source)
 
 
 def ledger_frame(setup: Setup, records: np.ndarray) -> pl.DataFrame:
@@ -94,7 +99,7 @@ def response_frame(setup: Setup, response: Response) -> pl.DataFrame:
             "effect": effect,
             "effect_low": effect - margin,
             "effect_high": effect + margin,
-            "rebound": response.rebound[group],
+            "rebound": response.rebound.sum(axis=1)[group],
         }
     ).filter(tariff != spec.default_index)
     return frame if spec.group else frame.drop("group")

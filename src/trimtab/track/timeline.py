@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.steering import features
-from trimtab.steering.compiled import Engine, opening_noise
+from trimtab.steering import features, noise
+from trimtab.steering.compiled import Engine
 from trimtab.steering.filter import init
 from trimtab.steering.state import Context, State
 from trimtab.tariffs.calendar import Calendar, Limits
@@ -86,9 +86,7 @@ class Timeline:
 
     def _initial(self) -> State:
         given = self.calendar.spec.method.noise_covariance
-        return self.engine.place(
-            init(self.engine.layout, self.engine.model, None if given is None else np.array(given))
-        )
+        return self.engine.place(init(self.engine.layout, self.engine.model, given))
 
     def _keep(self, row: int, state: State) -> None:
         """Checkpoints thin out with age, so a correction replays at most about twice the time since it."""
@@ -117,9 +115,8 @@ class Timeline:
 
     def _with_noise(self, state: State, end: int) -> State:
         model, rows, steered = self.engine.model, self.ledger.rows[:end], self._steered(end)
-        dates = self.calendar.dates(np.arange(end))
-        contexts = Context(dates.slot, features.calendar_drivers(dates), rows["covariates"])
-        drivers = features.history_drivers("paper", contexts, np.asarray(model.covariate_scale), len(model.hours))
-        values = model.groups.shape[0, dates.slot[steered]] * drivers[steered][:, model.driver]
-        level = opening_noise(self.engine.layout, model, state, values, rows["shares"][steered], rows["load"][steered])
+        values = features.additive_values(model, features.contexts(self.calendar, rows["covariates"]))[steered]
+        level = noise.from_opening(
+            self.engine.layout, model, state.beliefs, values, rows["shares"][steered], rows["load"][steered]
+        )
         return self.engine.place(state._replace(beliefs=state.beliefs._replace(noise=level)))

@@ -18,13 +18,13 @@ from trimtab.steering.response import Response, read_response
 from trimtab.store.atomic import new_file
 from trimtab.tables.spec import SpecSource
 from trimtab.tariffs.frames import Reader, Rows
-from trimtab.tariffs.history import History, read_history
+from trimtab.tariffs.history import read_history
 from trimtab.tariffs.ledger import PAGE, PARTS, Ledger
 from trimtab.tariffs.spec import Spec, load_spec
 from trimtab.track import tables
 from trimtab.track.observing import Receipt, enter_readings
 from trimtab.track.planning import decide_periods
-from trimtab.track.setup import Setup, checkpoint_from_bytes, checkpoint_to_bytes
+from trimtab.track.setup import Setup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
 from trimtab.track.statefile import Contents, StateFile
 from trimtab.track.timeline import Timeline
 
@@ -56,8 +56,9 @@ class Tracker:
     def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> "Tracker":
         """A tracker in memory, fitted on a history: paths, a glob, or a Polars or pandas frame."""
         spec = load_spec(spec)
-        past = history if isinstance(history, History) else read_history(history, spec)
-        setup = Setup.fit(past, spec, method, seed)
+        preset = check_method(spec, method, seed)
+        past = read_history(history, spec)
+        setup = Setup.fit(past, spec, preset, seed)
         ledger = setup.ledger([])
         records = ledger.get(0, len(past.load))
         records["covariates"], records["shares"], records["load"] = past.covariates, past.shares, past.load
@@ -107,7 +108,7 @@ class Tracker:
             asked = self._reader.periods(periods, self.timeline.ledger.length)
             decision = decide_periods(self.timeline, asked)
             self._note(asked.source)
-            return tables.shares_frame(self.setup, asked.rows, decision, asked.source.time_type)
+            return tables.shares_frame(self.setup, asked.rows, decision, asked.source)
 
     def observe(self, readings: Any) -> Receipt:
         """Learn from readings, which may come late, in any order, twice, or as corrections."""

@@ -1,0 +1,1 @@
+"""Benchmarks of `track` on the London data in TRIMTAB_DATA."""
