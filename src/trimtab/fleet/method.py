@@ -38,7 +38,7 @@ class Method(Strict):
     augment: bool = True
     matches: int = Field(10, ge=1, le=100)
     recall: FiniteFloat = Field(0.97, gt=0, le=1)
-    train_steps: int = Field(3000, ge=1, le=10_000_000)
+    train_steps: int = Field(2000, ge=1, le=10_000_000)
     learning_rate: FiniteFloat = Field(0.01, gt=0, le=1)
     held_out: int = Field(10_000, ge=1)
     max_rows: int = Field(1_000_000, ge=100)

@@ -1,7 +1,7 @@
 """Counterfactual augmentation (the paper's section 4.2.1)."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from trimtab.fleet.method import Method
 from trimtab.planner.paper.grid import Grid
@@ -26,6 +26,7 @@ def twins(
     context: Float[np.ndarray, "rows features"],
     positions: Float[np.ndarray, "rows positions"],
     outcomes: Float[np.ndarray, "rows outcomes"],
+    block: Int[np.ndarray, " rows"],
     grid: Grid,
     method: Method,
     rng: np.random.Generator,
@@ -33,6 +34,6 @@ def twins(
     """For each row, uniform settings in its context, and the mean outcome of the logged rows nearest to that."""
     drawn = grid.encode(uniform_settings(grid, len(context), rng))
     logged, imagined = matching_space(context, positions), matching_space(context, drawn)
-    matched = outcomes[nearest_rows(logged, imagined, method.matches, method.recall, rng)]
+    matched = outcomes[nearest_rows(logged, block, imagined, method.matches, method.recall, rng)]
     known = (~np.isnan(matched)).sum(axis=1)
     return drawn, np.where(known > 0, np.nansum(matched, axis=1) / np.maximum(known, 1), np.nan).astype(np.float32)

@@ -15,7 +15,7 @@ from trimtab.planner.paper.blocks import in_blocks, side_by_side
 from trimtab.planner.paper.contexts import Context, Examples
 from trimtab.planner.paper.network import Network
 from trimtab.planner.paper.sample import first_blocks
-from trimtab.planner.paper.training import masked_mean, minimise
+from trimtab.planner.paper.training import MUON, masked_mean, minimise
 
 _STOPPING_ROWS = 2048
 
@@ -71,19 +71,46 @@ def held_out_loss(network: Network, batch: Batch) -> float:
     return float(np.mean(in_blocks(partial(_compiled_errors, network), logged)[:, 0, 0] ** 2))
 
 
-def train_member(lessons: Lessons, method: Method, seed: tuple[int, ...], enough: float = -np.inf) -> Network:
-    rng = np.random.default_rng(seed)
-    learning, stopping = lessons.split(rng)
-    apart = lessons.batch(stopping)
-    network = Network.random(apart.context, apart.positions.shape[-1], apart.outcomes.shape[-1], method.width, rng)
-    bootstrap = rng.choice(learning, len(learning))
-    check = partial(held_out_loss, batch=apart)
-    steps, rate = method.train_steps, method.learning_rate
-    return minimise(loss, network, lessons.batch, bootstrap, check, steps=steps, rate=rate, rng=rng, enough=enough)
+@dataclass(frozen=True)
+class Apprentice:
+    """A member before its training."""
+
+    lessons: Lessons
+    method: Method
+    network: Network
+    bootstrap: Int[np.ndarray, " lessons"]
+    apart: Batch
+    rng: np.random.Generator
+
+    @classmethod
+    def of(cls, lessons: Lessons, method: Method, seed: tuple[int, ...]) -> "Apprentice":
+        rng = np.random.default_rng(seed)
+        learning, stopping = lessons.split(rng)
+        apart = lessons.batch(stopping)
+        network = Network.random(apart.context, apart.positions.shape[-1], apart.outcomes.shape[-1], method.width, rng)
+        return cls(lessons, method, network, rng.choice(learning, len(learning)), apart, rng)
+
+    def train(self, enough: float = -np.inf) -> Network:
+        return minimise(
+            loss,
+            self.network,
+            self.lessons.batch,
+            self.bootstrap,
+            partial(held_out_loss, batch=self.apart),
+            rule=MUON,
+            steps=self.method.train_steps,
+            rate=self.method.learning_rate,
+            rng=self.rng,
+            enough=enough,
+        )
+
+
+def _train_member(lessons: Lessons, method: Method, seed: tuple[int, ...]) -> Network:
+    return Apprentice.of(lessons, method, seed).train()
 
 
 def train_ensemble(lessons: Lessons, method: Method, seed: tuple[int, ...], executor: Executor | None) -> Network:
     """The members train side by side, and come back stacked along a first axis."""
     seeds = [(*seed, member) for member in range(method.members)]
-    members = side_by_side(partial(train_member, lessons, method), seeds, executor)
+    members = side_by_side(partial(_train_member, lessons, method), seeds, executor)
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)

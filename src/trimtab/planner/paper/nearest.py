@@ -1,7 +1,10 @@
-"""Nearest rows by Euclidean distance, from an inverted file whose depth of search is set by its measured recall."""
+"""Nearest rows by Euclidean distance, searched as deeply as a measured recall needs.
+
+Successive rows of a spell share their settings and facts, and nearly their hour, so they lie close together. A query
+finds the nearest bundles of such rows by their centres, through an inverted file, and then measures those rows.
+"""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,24 +13,29 @@ from threadpoolctl import threadpool_limits
 from trimtab.planner.paper.blocks import side_by_side
 
 _EXACT_UP_TO = 4096
-_QUERIES_A_TASK = 16_384
-_TRIAL_QUERIES = 400
+_WIDEST_BUNDLE = 3
+_QUERIES_A_TASK = 16_384  # at most 2¹⁶, so that they sort by radix
+_TRIAL_QUERIES = 300
+_FAR = np.float32(1e30)
 
 
 def _as_targets(points: np.ndarray) -> np.ndarray:
-    """Columns whose product with a query (q, 1, -t) is |p - q|² - |q|² - t."""
-    return np.vstack([-2 * points.T, np.einsum("ij,ij->i", points, points), np.ones(len(points), np.float32)])
+    """Rows whose product with a query (q, 1) is |p - q|² - |q|². A last, extra one is far from every query."""
+    targets = np.zeros((len(points) + 1, points.shape[1] + 1), np.float32)
+    np.multiply(points, -2, out=targets[:-1, :-1])
+    targets[:, -1] = np.append(np.einsum("ij,ij->i", points, points), _FAR)
+    return targets
 
 
 def _as_queries(points: np.ndarray) -> np.ndarray:
-    return np.column_stack([points, np.ones(len(points), np.float32), np.zeros(len(points), np.float32)])
+    return np.column_stack([points, np.ones(len(points), np.float32)])
 
 
 def _least(queries: np.ndarray, targets: np.ndarray, count: int) -> Int[np.ndarray, "queries count"]:
     """Each query's nearest targets, nearest first."""
     found = []
-    for part in np.array_split(queries, len(queries) * targets.shape[1] // 2**21 + 1):
-        distance = part @ targets
+    for part in np.array_split(queries, min(len(queries), len(queries) * len(targets) // 2**23 + 1)):
+        distance = part @ targets.T
         if count == 1:
             found.append(distance.argmin(axis=1)[:, None])
             continue
@@ -36,91 +44,123 @@ def _least(queries: np.ndarray, targets: np.ndarray, count: int) -> Int[np.ndarr
     return np.concatenate(found)
 
 
-def _centres(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A few rounds of k-means on a sample."""
-    sample = points[rng.choice(len(points), min(len(points), 48 * count), replace=False)]
-    centres, queries = sample[:count].copy(), _as_queries(sample)
-    for _ in range(8):
-        owner = _least(queries, _as_targets(centres), 1)[:, 0]
-        size = np.bincount(owner, minlength=count)
-        sums = np.column_stack([np.bincount(owner, column, count) for column in sample.T])
-        centres[size > 0] = sums[size > 0] / size[size > 0, None]
-    return centres
+def _means(points: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Of each group that has points."""
+    size = np.bincount(group)
+    sums = np.column_stack([np.bincount(group, column) for column in points.T])
+    return (sums[size > 0] / size[size > 0, None]).astype(np.float32)
+
+
+def _clusters(points: np.ndarray, count: int, rng: np.random.Generator) -> Int[np.ndarray, " points"]:
+    """A few rounds of k-means on a sample. Clusters are numbered without gaps."""
+    sample = points[rng.choice(len(points), min(len(points), 32 * count), replace=False)]
+    centres = sample[:count]
+    for _ in range(6):
+        centres = _means(sample, _least(_as_queries(sample), _as_targets(centres), 1)[:, 0])
+    return np.unique(_least(_as_queries(points), _as_targets(centres), 1)[:, 0], return_inverse=True)[1]
+
+
+def _bundles(block: Int[np.ndarray, " rows"]) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, "bundles+1 width"]]:
+    """Each row's bundle, and each bundle's rows, filled up with -1. The last bundle is empty."""
+    size = np.bincount(block)
+    width = int(min(np.median(size[size > 0]), _WIDEST_BUNDLE))
+    place = (np.arange(len(block)) - np.searchsorted(block, block)) % width
+    bundle = np.cumsum(place == 0) - 1
+    rows = np.full((bundle[-1] + 2, width), -1)
+    rows[bundle, place] = np.arange(len(block))
+    return bundle, rows
+
+
+def _depth(recall: float, queries: np.ndarray, targets: np.ndarray, wanted: Int[np.ndarray, "queries count"]) -> int:
+    """How many of their nearest targets the queries must look at, to meet that share of the wanted ones."""
+    ranks = []
+    for query, own in zip(queries, wanted, strict=True):
+        distance = targets @ query
+        ranks.append((distance <= distance[own, None]).sum(axis=1))
+    return int(np.quantile(ranks, recall, method="higher"))
+
+
+def _askers(ranked: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each list with the queries that probe it."""
+    asking = np.argsort(ranked.ravel(), kind="stable") // ranked.shape[1]
+    ends = np.cumsum(np.bincount(ranked.ravel()))
+    return [(number, part) for number, part in enumerate(np.split(asking, ends[:-1])) if len(part)]
 
 
 @dataclass(frozen=True)
 class _Index:
-    centres: np.ndarray  # as targets
-    lists: list[np.ndarray]  # each centre's points, as targets
-    members: list[np.ndarray]  # and their positions
+    centres: np.ndarray  # of the lists, as targets
+    lists: list[np.ndarray]  # the centres of each list's bundles, as targets
+    members: list[np.ndarray]  # and those bundles' numbers
+    rows: Int[np.ndarray, "bundles width"]
+    points: Float[np.ndarray, "bundles width features"]  # as targets
+    probes: int  # lists that a query looks at
+    depth: int  # bundles that it opens
+    count: int
 
-    def search(self, count: int, probes: int, points: np.ndarray) -> Int[np.ndarray, "queries count"]:
-        queries = _as_queries(points)
-        ranked = _least(queries, self.centres, probes).astype(np.uint16)
-        distance = np.full((len(queries), count), np.inf, np.float32)
-        found = np.zeros((len(queries), count), np.int64)
-        for number, asking in self._askers(ranked[:, :1]):
-            near = queries[asking] @ self.lists[number]
-            index = np.argpartition(near, count - 1, axis=1)[:, :count]
+    def _nearest_bundles(self, queries: np.ndarray) -> Int[np.ndarray, "queries depth"]:
+        ranked = _least(queries, self.centres, self.probes).astype(np.uint16)
+        distance = np.empty((len(queries), self.depth), np.float32)
+        found = np.empty(distance.shape, int)
+        for number, asking in _askers(ranked[:, :1]):
+            near = queries[asking] @ self.lists[number].T
+            index = np.argpartition(near, self.depth - 1, axis=1)[:, : self.depth]
             distance[asking], found[asking] = np.take_along_axis(near, index, 1), self.members[number][index]
-        # Later lists are only asked for points that beat the worst so far, and that bound tightens in stages.
-        for stage in (ranked[:, 1:3], ranked[:, 3:10], ranked[:, 10:]):
+        # Later lists are only asked for what beats the worst so far, and that bound tightens in stages.
+        for stage in (ranked[:, 1:4], ranked[:, 4:20], ranked[:, 20:]):
             if not stage.size:
                 break
             bound = distance.max(axis=1)
-            queries[:, -1] = -bound
-            hits = [(np.repeat(np.arange(len(queries)), count), distance.ravel(), found.ravel())]
-            for number, asking in self._askers(stage):
-                excess = queries.take(asking, axis=0) @ self.lists[number]
-                row, column = np.divmod(np.flatnonzero(excess < 0), excess.shape[1])
-                hits.append((asking[row], excess[row, column] + bound[asking[row]], self.members[number][column]))
+            hits = [(np.repeat(np.arange(len(queries)), self.depth), distance.ravel(), found.ravel())]
+            for number, asking in _askers(stage):
+                near = self.lists[number] @ queries.take(asking, axis=0).T
+                hit = np.flatnonzero(near < bound[asking])
+                member, query = np.divmod(hit, len(asking))
+                hits.append((asking[query], near.ravel()[hit], self.members[number][member]))
             query, near, member = map(np.concatenate, zip(*hits, strict=True))
             order = np.argsort(near)
             order = order[np.argsort(query[order].astype(np.uint16), kind="stable")]
             size = np.bincount(query)
-            best = order[(np.cumsum(size) - size)[:, None] + np.arange(count)]
+            best = order[(np.cumsum(size) - size)[:, None] + np.arange(self.depth)]
             distance, found = near[best], member[best]
         return found
 
-    def _askers(self, ranked: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each list with the queries that probe it."""
-        asking = np.argsort(ranked.ravel(), kind="stable") // ranked.shape[1]
-        ends = np.cumsum(np.bincount(ranked.ravel()))
-        return [(number, part) for number, part in enumerate(np.split(asking, ends[:-1])) if len(part)]
-
-
-def _probes_for(recall: float, ranked: np.ndarray, owners: Int[np.ndarray, "queries count"]) -> int:
-    """How many lists hold that share of the true neighbours, whose lists are `owners`."""
-    depth = np.take_along_axis(ranked.argsort(axis=1), owners, 1)
-    return int(np.quantile(depth, recall, method="higher")) + 1
+    def search(self, points: np.ndarray) -> Int[np.ndarray, "queries count"]:
+        queries = _as_queries(points)
+        bundles, found = self._nearest_bundles(queries), []
+        # Few enough at a time that the opened bundles stay in the processor's cache.
+        step = max(1, 2**18 // (self.depth * self.points[0].size))
+        for start in range(0, len(queries), step):
+            some, opened = queries[start : start + step], bundles[start : start + step]
+            near = self.points.take(opened, axis=0).reshape(len(some), -1, some.shape[1]) @ some[..., None]
+            found.append(np.argpartition(near[..., 0], self.count - 1, axis=1)[:, : self.count])
+        bundle, place = np.divmod(np.concatenate(found), self.rows.shape[1])
+        return self.rows[np.take_along_axis(bundles, bundle, 1), place]
 
 
 def nearest_rows(
     points: Float[np.ndarray, "points features"],
+    block: Int[np.ndarray, " points"],
     queries: Float[np.ndarray, "queries features"],
     count: int,
     recall: float,
     rng: np.random.Generator,
 ) -> Int[np.ndarray, "queries count"]:
-    """Positions in `points`, of which about `recall` or more are among the true nearest. Both are float32."""
-    count = min(count, len(points))
+    """Positions in `points`, of which about `recall` or more are among the true nearest. `block` never falls."""
+    count, targets = min(count, len(points)), _as_targets(points)
     if len(points) <= _EXACT_UP_TO or recall == 1:
-        return _least(_as_queries(queries), _as_targets(points), count)
-    centres = _centres(points, int(1.3 * np.sqrt(len(points))), rng)
-    as_queries = _as_queries(points)
-    owner = _least(as_queries, _as_targets(centres), 1)[:, 0]
-    # Every list must be able to fill an answer.
-    large = np.bincount(owner, minlength=len(centres)) >= count
-    targets, moved = _as_targets(centres[large]), ~large[owner]
-    owner = (np.cumsum(large) - 1)[owner]
-    owner[moved] = _least(as_queries[moved], targets, 1)[:, 0]
-    del as_queries
+        return _least(_as_queries(queries), targets, count)
+    trial = _as_queries(queries[rng.choice(len(queries), min(len(queries), _TRIAL_QUERIES), replace=False)])
+    bundle, rows = _bundles(block)
+    wanted, middles = bundle[_least(trial, targets, count)], _means(points, bundle)
+    owner = _clusters(middles, int(4 * np.sqrt(len(middles))), rng)
+    centres, middles = _as_targets(_means(middles, owner)), _as_targets(middles)
+    # Bundles are cheap to open, so lists get most of the loss allowed. Looking at `count` always fills an answer.
+    depth = max(count, _depth(1 - 0.25 * (1 - recall), trial, middles, wanted))
+    probes = min(len(centres) - 1, max(count, _depth(1 - 0.75 * (1 - recall), trial, centres, owner[wanted])))
     members = np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner))[:-1])
-    index = _Index(targets, [_as_targets(points[rows]) for rows in members], members)
-
-    trial = queries[rng.choice(len(queries), min(len(queries), _TRIAL_QUERIES), replace=False)]
-    truth = index.search(count, len(members), trial)
-    probes = _probes_for(recall, _least(_as_queries(trial), targets, len(members)), owner[truth])
+    members = [np.append(each, np.full(max(0, depth - len(each)), -1)) for each in members]
+    index = _Index(centres, [middles[each] for each in members], members, rows, targets[rows], probes, depth, count)
+    del targets
     with threadpool_limits(1, user_api="blas"):
-        tasks = np.array_split(queries, -(-len(queries) // _QUERIES_A_TASK))
-        return np.concatenate(side_by_side(partial(index.search, count, probes), tasks))
+        return np.concatenate(side_by_side(index.search, np.array_split(queries, -(-len(queries) // _QUERIES_A_TASK))))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from trimtab.fleet.method import Method
 from trimtab.planner.paper.grid import Grid
 from trimtab.planner.paper.policy import Action, Policy, batch_log_probability, log_bin_volume, log_probability
-from trimtab.planner.paper.training import minimise
+from trimtab.planner.paper.training import ADAM, minimise
 
 _MOST_STEPS = 1000
 
@@ -26,10 +26,6 @@ class Logged(NamedTuple):
         return jax.tree.map(lambda leaf: leaf.take(rows, axis=0), self)
 
 
-def _surprise(policy: Policy, batch: tuple[Array, Action]) -> Array:
-    return -batch_log_probability(policy, batch).mean()
-
-
 def estimate_logging_policy(
     context: Float[np.ndarray, "rows features"],
     action: Action,
@@ -39,19 +35,19 @@ def estimate_logging_policy(
     rng: np.random.Generator,
 ) -> Policy:
     """By maximum likelihood on the first rows of `split`, stopped on the second."""
-
-    def take(rows: np.ndarray) -> tuple[np.ndarray, Action]:
-        return context.take(rows, axis=0), Action(*(part.take(rows, axis=0) for part in action))
-
-    apart = take(split[1])
+    # Where every reward and every truncated weight is 1, the policy gradient is that of the likelihood.
+    ones = np.ones(len(context), np.float32)
+    logged = Logged(context, action, -np.inf * ones, ones, 0 * ones)
+    apart = logged.take(split[1])
     return minimise(
-        _surprise,
+        surrogate,
         Policy.random(context.shape[1], grid, method.width, rng),
-        take,
+        logged.take,
         split[0],
-        lambda policy: -float(log_probability(policy, *apart).mean()),
+        lambda policy: -float(log_probability(policy, apart.context, apart.action).mean()),
+        rule=ADAM,
         steps=min(method.train_steps, _MOST_STEPS),
-        rate=method.learning_rate,
+        rate=method.learning_rate / 2,
         rng=rng,
     )
 
@@ -88,6 +84,7 @@ def improve(
         logged.take,
         split[0],
         lambda policy: -truncated_value(policy, apart),
+        rule=ADAM,
         steps=min(method.train_steps, _MOST_STEPS),
         rate=method.learning_rate / 10,
         rng=rng,

@@ -64,7 +64,7 @@ class Study:
         if not self.spec.method.augment:
             return logged
         real = logged.positions[:, 0], logged.outcomes[:, 0]
-        imagined = twins(self.flat, *real, self.grid, self.spec.method, self._rng(1))
+        imagined = twins(self.flat, *real, logged.block, self.grid, self.spec.method, self._rng(1))
         positions, outcomes = (np.stack(pair, axis=1) for pair in zip(real, imagined, strict=True))
         return Lessons(self.examples, logged.rows, logged.block, positions, outcomes)
 

@@ -16,7 +16,9 @@ BATCH = 256
 ROUND = 25  # steps between two looks at the held-out loss
 _PATIENCE = 6
 
-_OPTIMISER = optax.contrib.muon(1.0, ns_steps=3, beta=0.9)
+# Both have a rate of 1, and the real rate is data, so that another rate compiles nothing.
+ADAM = optax.adam(1.0, b2=0.99)
+MUON = optax.contrib.muon(1.0, ns_steps=3, beta=0.9)
 
 
 class _State(NamedTuple):
@@ -26,9 +28,21 @@ class _State(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0)
-def _round(loss: Callable[[Any, Any], Array], state: _State, batches: Any, rate: Array, memory: Array) -> _State:
+def _begin(rule: optax.GradientTransformation, weights: Any) -> _State:
+    return _State(weights, weights, rule.init(weights))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _round(
+    loss: Callable[[Any, Any], Array],
+    rule: optax.GradientTransformation,
+    state: _State,
+    batches: Any,
+    rate: Array,
+    memory: Array,
+) -> _State:
     def step(state: _State, batch: Any) -> tuple[_State, None]:
-        updates, optimiser = _OPTIMISER.update(jax.grad(loss)(state.weights, batch), state.optimiser, state.weights)
+        updates, optimiser = rule.update(jax.grad(loss)(state.weights, batch), state.optimiser, state.weights)
         weights = jax.tree.map(lambda weight, update: weight + rate * update, state.weights, updates)
         return _State(weights, optax.incremental_update(weights, state.average, 1 / memory), optimiser), None
 
@@ -42,21 +56,21 @@ def minimise(
     rows: Int[np.ndarray, " rows"],
     held_out_loss: Callable[[Tree], float],
     *,
+    rule: optax.GradientTransformation,
     steps: int,
     rate: float,
     rng: np.random.Generator,
     enough: float = -np.inf,
 ) -> Tree:
     """The weights with the least held-out loss, which may be the first ones. Stops early at a loss of `enough`."""
-    shapes = jax.eval_shape(_OPTIMISER.init, weights)
-    state = jax.device_put(_State(weights, weights, jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)))
+    state = _begin(rule, weights)
     best, least, best_round = weights, held_out_loss(state.average), 0
     rounds = -(-steps // ROUND)
     for done in range(rounds):
         drawn = batches(rows[rng.integers(len(rows), size=(ROUND, BATCH))])
         decay = min(1.0, 2 * (1 - done / rounds))
         memory = np.clip(done * ROUND / 10, 4, 100)
-        state = _round(loss, state, drawn, np.float32(rate * decay), np.float32(memory))
+        state = _round(loss, rule, state, drawn, np.float32(rate * decay), np.float32(memory))
         if (now := held_out_loss(state.average)) < least:
             best, least, best_round = state.average, now, done
         if least <= enough or done - best_round >= max(_PATIENCE, best_round // 3):

@@ -1,0 +1,1 @@
+"""The experiments of the paper behind `tune`, and its PyTorch twin."""

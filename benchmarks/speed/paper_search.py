@@ -1,0 +1,54 @@
+"""The paper's search on 2,945 cells, 14 knobs and 5 members, beside batched PyTorch with 10 starts and 50 steps."""
+
+import jax
+import numpy as np
+
+from benchmarks.paper import torch_twin
+from benchmarks.paper.studies import PAPER_CELLS, study_of
+from benchmarks.timing import compare, measure
+from trimtab.fleet.allowed import Allowed
+from trimtab.fleet.method import Method
+from trimtab.planner.paper.ascent import ascend
+from trimtab.planner.paper.contexts import Context, moments, outlook
+from trimtab.planner.paper.policy import draw
+from trimtab.planner.paper.surface import Surface
+from trimtab.sim import cells
+
+STARTS = 10
+# The best of rates from 0.1 to 1, and of chunks from 64 cells to all.
+TORCH_RATE, TORCH_CHUNK = 0.4, 256
+
+
+def race(ensemble, policy, grid, ahead, limits):
+    context, box = Context(*(part[:, 0].copy() for part in ahead.context)), [grid.encode(limit) for limit in limits]
+    every = [np.broadcast_to(limit, (STARTS, *limit.shape)) for limit in limits]
+    random = grid.encode(grid.uniform(*every, np.random.default_rng(0)))
+    members = [torch_twin.Member(jax.tree.map(lambda leaf, at=at: leaf[at], ensemble)) for at in range(5)]
+
+    def ours(method):
+        starts = random
+        if method.search == "hybrid":
+            starts = grid.encode(draw(policy, grid, context.flat(), limits, STARTS, np.random.default_rng(0)))
+        return ascend(Surface.at_rows(ensemble, context), starts, *box, method).value.max(axis=0)
+
+    peer = measure(
+        lambda: torch_twin.search(members, ensemble.head, context, random, *box, 50, TORCH_RATE, 1.0, TORCH_CHUNK), 3
+    )
+    for work, method in (
+        ("Search, the same 10 starts, up to 50 steps", Method(search="random", ascent_steps=50, race=False)),
+        ("Search, as the preset runs it", Method()),
+    ):
+        timing = measure(lambda method=method: ours(method), 3, warm_up=True)
+        compare(work, timing, "PyTorch", peer, f"objective {timing.result.mean():.5f} and {peer.result.mean():.5f}")
+
+
+def main():
+    # A sample of the log keeps the fit short, and the search's cost does not depend on it.
+    study = study_of(cells.simulate(PAPER_CELLS), max_rows=100_000, train_steps=1000)
+    ahead = outlook(study.log, study.scales, study.examples.window, moments(study.log, 3600, 1))
+    allowed = Allowed(study.spec, study.log)
+    race(study.ensemble(None), study.policy(study.logging_policy()), study.grid, ahead, (allowed.low, allowed.high))
+
+
+if __name__ == "__main__":
+    main()

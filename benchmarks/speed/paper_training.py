@@ -1,0 +1,46 @@
+"""Training the paper's ensemble, beside eager PyTorch, until each member has its PyTorch twin's held-out loss.
+
+Both start from the same weights, on the same bootstrap sample of 636,000 rows and their twins.
+"""
+
+import numpy as np
+
+from benchmarks.paper import torch_twin
+from benchmarks.paper.studies import PAPER_CELLS, study_of
+from benchmarks.timing import compare, measure
+from trimtab.planner.paper.blocks import side_by_side
+from trimtab.planner.paper.ensemble import Apprentice, held_out_loss
+from trimtab.sim import cells
+
+# The best of rates from 0.003 to 0.03 for this many steps.
+TORCH_STEPS, TORCH_RATE = 1500, 0.01
+
+
+def race(lessons, method):
+    def apprentice(member):
+        return Apprentice.of(lessons, method, (0, member))
+
+    def theirs(member):
+        own = apprentice(member)
+        return torch_twin.train(own.network, lessons, own.bootstrap, own.apart, TORCH_STEPS, TORCH_RATE, own.rng)
+
+    def ours(member):
+        own = apprentice(member)
+        return held_out_loss(own.train(enough=peer.result[member]), own.apart)
+
+    members = range(method.members)
+    peer = measure(lambda: [theirs(member) for member in members])
+    for work in ("Training, compiling included", "Training, compiled"):
+        timing = measure(lambda: side_by_side(ours, members))
+        losses = f"held-out loss {np.mean(timing.result):.4f} and {np.mean(peer.result):.4f}"
+        compare(work, timing, "PyTorch", peer, losses)
+
+
+def main():
+    # Rough matches are quicker to find, and as much work to learn from.
+    study = study_of(cells.simulate(PAPER_CELLS), recall=0.5)
+    race(study.lessons(), study.spec.method)
+
+
+if __name__ == "__main__":
+    main()
