@@ -59,7 +59,9 @@ def looks(make_world, make_plan, runs, days):
             log = gather(world.log, spec)
             plan = Allowed(spec, log).round(make_plan(world, spec, log))
             score, record = world.score(plan, range(24 * min(days, 7))), Handover.of(spec, log)
-        trial = split_fleet(record, plan, score.unit_gains, score.gain, 0.5, run)
+            # A model's promise for each unit is only partly right.
+            doubt = np.random.default_rng(run).normal(size=len(plan)) * (score.unit_gains.std() / 2 or 0.05)
+        trial = split_fleet(record, plan, score.unit_gains + doubt, score.gain, 0.5, run)
         later = gather([world.log, *world.run(trial.settings, days, 1000 + run).daily_logs(len(world.days))], spec)
         ends = log.end + 86_400 * np.arange(1, days + 1)
         results = [verify_gathered(replace(later, end=int(end)), spec, trial, log.end) for end in ends]

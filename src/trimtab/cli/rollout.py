@@ -15,6 +15,10 @@ from trimtab.store.atomic import check_folder
 def init(
     log: Logs,
     out: Annotated[Path, typer.Option(metavar="SPEC", help="The spec to write. It must not exist.")],
+    settings: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Snapshots or a change log, or a quoted glob. Repeatable.")
+    ] = None,
+    static_table: Annotated[Path | None, typer.Option(help="A table of fixed facts, with a row per unit.")] = None,
     reward: Annotated[str | None, typer.Option(help="The column to improve.")] = None,
     unit: Annotated[str | None, typer.Option(help="The unit's column, where the guess is wrong.")] = None,
     time: Annotated[str | None, typer.Option(help="The time's column, where the guess is wrong.")] = None,
@@ -24,7 +28,15 @@ def init(
     """Draft a commented spec from a log's columns."""
     with progress("Reading the log"):
         draft = tune.draft_spec(
-            log, reward=reward, unit=unit, time=time, timezone=timezone, date_order=date_order, folder=out.parent
+            log,
+            settings=settings or (),
+            static_table=static_table,
+            reward=reward,
+            unit=unit,
+            time=time,
+            timezone=timezone,
+            date_order=date_order,
+            folder=out.parent,
         )
         draft.write(out)
     roles = draft.roles

@@ -72,7 +72,7 @@ class Allowed:
             before = self.pinned.sum()
             self._share()
             if self.space.profiles is not None:
-                self._pin(~self.profile_mask().any(axis=1), "no profile is within its limits")
+                self._pin(self.profile_mask().sum(axis=1) == 0, "no profile is within its limits")
             if self.pinned.sum() == before:
                 break
 
@@ -116,7 +116,7 @@ class Allowed:
             self._pin(stuck, f"its {self.space.names[index]} is not legal, and is shared with units that cannot follow")
 
     def changed(self, settings: Float[np.ndarray, "*batch units knobs"]) -> Bool[np.ndarray, "*batch units"]:
-        return differs(settings, self.current).any(axis=-1)
+        return np.asarray(differs(settings, self.current).any(axis=-1))
 
     def profile_mask(self) -> Bool[np.ndarray, "units profiles"]:
         """Which profiles lie within each unit's limits."""

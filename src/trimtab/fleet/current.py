@@ -20,7 +20,7 @@ def read_current(
     source: Any, spec: Spec, fleet: Fleet, options: CommonSpec | None = None
 ) -> tuple[Float[np.ndarray, "units knobs"], Bool[np.ndarray, "units knobs"]]:
     """Each unit's values, and which of them `source` gives. A given value is NaN if it is none of the choices."""
-    name = None
+    name = "the current settings"
     if files := xml_files(source):
         from trimtab.fleet.bulk_cm import read_dump
 

@@ -109,9 +109,7 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
     knob = table.frame[files.knob].replace_strict(seen, return_dtype=pl.Int64).to_numpy()
     numeric = pl.Series((knob >= 0) & ~spec.space.unordered[knob])
     # The rows stay in place, so that a message names the right one.
-    cells = table.frame.select(pl.when(numeric).then(pl.col(name)).alias(name) for name in texts).with_row_index(
-        "\0row"
-    )
+    cells = table.frame.select(pl.when(numeric).then(pl.col(name)).alias(name) for name in texts)
     asked = [Column(name, "number") for name in cells.columns]
     parsed = read_table(cells, asked, spec, name=table.name).frame
     values = np.full((len(texts), len(knob), len(spec.space)), np.nan)

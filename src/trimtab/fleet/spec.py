@@ -115,8 +115,8 @@ class CounterTable(Strict):
 class RowFilter(Strict):
     keep: Annotated[list[Condition], Several] = Field(default_factory=list)
     skip_days: list[date] = Field(default_factory=list)
-    hours: list[Hour] | None = Field(None, min_length=1)
-    busy_hours: int | None = Field(None, ge=1, le=24)
+    hours: list[Hour] | None = Field(default=None, min_length=1)
+    busy_hours: int | None = Field(default=None, ge=1, le=24)
     busy_by: str | None = None
 
 
@@ -158,10 +158,10 @@ class Spec(CommonSpec):
     rows: RowFilter = RowFilter()
     frozen: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
     frozen_where: Condition | None = None
-    max_changes: int | None = Field(None, ge=0)
+    max_changes: int | None = Field(default=None, ge=0)
     served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
     export: Export = Export()
-    method: Method = Method()
+    method: Method = Field(default_factory=lambda: Method.model_validate({}))
 
     _loaded: _Loaded | None = PrivateAttr(None)
 

@@ -22,6 +22,7 @@ from trimtab.fleet.spec import Spec, load_spec
 from trimtab.page import Block, DataTable, Facts, Text, Verdict, write_page
 from trimtab.planner.results import Curve
 from trimtab.planner.rollout.probes import Probes, draw_probes
+from trimtab.tables.names import listing
 from trimtab.tables.write import write_csv
 
 if TYPE_CHECKING:
@@ -170,6 +171,10 @@ def draw_schedule(
     first = local(gathered.end if start is None else read_moment(start, loaded), loaded)
     night = datetime.combine(first.date(), clock, first.tzinfo)
     night += timedelta(days=int(night < first))
+    still = (probes.settings == gathered.current[probes.explored]).all(axis=(0, 1))
+    if still.any():
+        names = listing(loaded.space.names[knob] for knob in np.flatnonzero(still))
+        gathered.notes.append(f"The schedule never moves {names}. Check that the spec leaves room for a step.")
     if gathered.period >= 23 * 3600:
         gathered.notes.append("The log's rows are whole days. Give the changes in [settings], or use --window 00:00.")
     return Exploration(

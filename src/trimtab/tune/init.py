@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ import tomli_w
 
 from trimtab.errors import InputError
 from trimtab.fleet.roles import Roles, guess_roles
+from trimtab.fleet.side_roles import guess_settings, unit_column
 from trimtab.fleet.sources import xml_files
 from trimtab.store.atomic import new_file
 from trimtab.tables.names import listing, suggest
@@ -43,6 +45,8 @@ class Draft:
 def draft_spec(
     log: "Source",
     *,
+    settings: Sequence[str | os.PathLike[str]] = (),
+    static_table: str | os.PathLike[str] | None = None,
     reward: str | None = None,
     unit: str | None = None,
     time: str | None = None,
@@ -50,10 +54,26 @@ def draft_spec(
     date_order: str | None = None,
     folder: str | os.PathLike[str] = ".",
 ) -> Draft:
-    """Guess each column's role. `folder` is where the spec will be, for the path to a neighbours.csv beside the log."""
+    """Guess each column's role. `settings` are snapshots or change logs, and `folder` is where the spec will be."""
     options = check_spec({"timezone": timezone, "date_order": date_order}, CommonSpec, "The options")
     frame, name, unit, time = _read(log, options, unit, time)
     roles = guess_roles(frame, name, unit, time)
+    units = frame[roles.unit].drop_nulls().unique() if roles.unit else None
+    apart = guess_settings(list(map(str, settings)), units, options)
+    seen = {knob: frame[knob] for knob in roles.knobs} | {knob: apart.seen(knob) for knob in apart.values}
+    if static_table is not None and units is not None:
+        facts = read_all(static_table, options)
+        if (key := unit_column(facts.frame, units, facts.name)) != roles.unit:
+            raise InputError(
+                f"{facts.name}: its units are under '{key}'. Rename that column '{roles.unit}', as in the log."
+            )
+        roles.static += [
+            cells.name for cells in facts.frame.drop(key) if _is_fact(cells) and cells.name not in frame.columns
+        ]
+    roles.knobs = list(seen)
+    roles.static, roles.counters = (
+        [name for name in names if name not in seen] for names in (roles.static, roles.counters)
+    )
     if reward is not None:
         numbers = [cells.name for cells in frame if cells.dtype == pl.Float64]
         if reward not in numbers:
@@ -76,19 +96,25 @@ def draft_spec(
             "",
             *_comment(f"Not used, being constant, empty, free text or another time: {listing(roles.unused, 50)}"),
         ]
-    lines += ["", *_neighbours(log, Path(folder)), "", *_reward(roles, reward)]
+    lines += ["", *_neighbours(log, folder)]
+    lines += [_key("static_table", _relative(static_table, folder))] if static_table else []
+    lines += ["", *_reward(roles, reward)]
+    if settings:
+        files = {"snapshots": apart.snapshots, "changes": apart.changes}
+        lines += ["", "[settings]"]
+        lines += [_key(key, [_relative(file, folder) for file in names]) for key, names in files.items() if names]
+        lines += [_key(key, name) for key, name in apart.columns.items()]
     for counter in filter(_FAULT.search, roles.counters[:200]):
         lines += ["", "# To keep this from getting worse by over 2%, remove the three # signs."]
         lines += [f"# {_header('guardrails', counter)}", '# goal = "min"', "# tolerance = 0.02"]
         break
     lines += ["", *_comment("A knob's values are those of the log. Widen them to what is legal, and add max_change.")]
     for knob in roles.knobs:
-        lines += ["", _header("knobs", knob), *(_key(key, value) for key, value in _values(frame[knob]).items())]
+        lines += ["", _header("knobs", knob), *(_key(key, value) for key, value in _values(seen[knob]).items())]
     to_do = [] if reward else ["name the reward's column in [reward]"]
     if not roles.knobs:
-        to_do.append("add the knobs, and name their files in [settings]")
+        to_do.append("add the knobs, or draft again with --settings")
         lines += ["", "# [knobs.tilt]", "# min = 0", "# max = 12", "# step = 1"]
-        lines += ["", "# [settings]", '# snapshots = "settings-*.csv"', '# changes = "changes.csv"']
     return Draft("\n".join(lines) + "\n", roles, to_do)
 
 
@@ -129,10 +155,21 @@ def _header(table: str, name: str) -> str:
     return tomli_w.dumps({table: {name: {}}}).strip()
 
 
-def _neighbours(log: "Source", folder: Path) -> list[str]:
+def _is_fact(cells: pl.Series) -> bool:
+    """Not a constant, a time, or a name of the unit's own."""
+    return cells.dtype != pl.Datetime and 1 < cells.n_unique() <= (
+        _MOST_VALUES if cells.dtype == pl.String else len(cells)
+    )
+
+
+def _relative(file: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
+    return Path(os.path.relpath(Path(file).resolve(), Path(folder).resolve())).as_posix()
+
+
+def _neighbours(log: "Source", folder: str | os.PathLike[str]) -> list[str]:
     first = log[0] if isinstance(log, list | tuple) else log
     if isinstance(first, str | Path) and (found := Path(first).parent / "neighbours.csv").is_file():
-        return [_key("neighbours", Path(os.path.relpath(found.resolve(), folder.resolve())).as_posix())]
+        return [_key("neighbours", _relative(found, folder))]
     return ['# neighbours = "neighbours.csv"  # columns unit, neighbour and, optionally, weight']
 
 

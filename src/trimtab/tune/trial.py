@@ -15,9 +15,10 @@ from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.changes import read_planned
 from trimtab.fleet.handover import Handover, read_handover, settings_table
 from trimtab.fleet.history import positions
+from trimtab.fleet.moments import counted
 from trimtab.page import Block, Chart, DataTable, Facts, Text, Verdict, write_page
 from trimtab.planner.rollout.arms import FEWEST_PER_ARM, cluster, draw_arms, exposure, wanted_clusters
-from trimtab.planner.rollout.contrast import LONGEST_TRIAL, Design, detectable_gains
+from trimtab.planner.rollout.contrast import Design, detectable_gains
 from trimtab.store.atomic import new_folder, write_json
 from trimtab.tables.read import Column, read_table
 from trimtab.tables.write import write_csv
@@ -41,17 +42,21 @@ class Trial:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """A row for each unit: its name, `arm`, the knobs to run, and the `draw` that it shares with its cluster."""
+        """A row for each unit: its name, `arm`, the knobs to run, its cluster's `draw`, and its `gain` on the plan."""
         table = settings_table(self.record.spec, self.record.fleet.units, self.settings)
         arm = pl.Series("arm", np.where(self.design.planned, "plan", "hold").tolist())
-        return table.insert_column(1, arm).with_columns(draw=pl.Series(self.design.cluster + 1))
+        return table.insert_column(1, arm).with_columns(
+            draw=pl.Series(self.design.cluster + 1), gain=pl.Series(self.design.promised)
+        )
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """`days_needed` is None where the trial is unlikely to settle the matter, or the log cannot say."""
         fleet, planned, pairs = self.record.fleet, self.design.planned, self.record.fleet.neighbours
-        enough = [] if self.detectable is None else np.flatnonzero(self.detectable < self.promised)
-        together = pairs and np.average(planned[pairs.unit] == planned[pairs.neighbour], weights=pairs.weight)
+        enough = np.flatnonzero(self.detectable is not None and self.detectable < self.promised)
+        together = None
+        if pairs is not None:
+            together = np.average(planned[pairs.unit] == planned[pairs.neighbour], weights=pairs.weight)
         return {
             "units": len(fleet.units),
             "plan": int(planned.sum()),
@@ -77,9 +82,11 @@ class Trial:
         if self.detectable is None:
             return "The log has under two days, too few to say how many days are needed."
         if days is None:
+            best = int(self.detectable.argmin())
             return (
-                f"Even {LONGEST_TRIAL} days are unlikely to show the promised {self.promised:+.1%}: the least gain "
-                f"that this trial is likely to show is {self.detectable.min():+.1%}. It can show such harm too."
+                f"No number of days is likely to show the promised {self.promised:+.1%}. The trial is sharpest after "
+                f"{counted(best + 1, 'day')}, when it can show a gain or a loss of {self.detectable[best]:.1%}. "
+                "A week or two with no changes before the start makes it sharper."
             )
         needed = "1 day is" if days == 1 else f"{days} days are"
         return f"About {needed} needed to show the promised {self.promised:+.1%}, with a chance of 80%."
@@ -137,9 +144,9 @@ def split_fleet(
     # Units that the plan leaves alone count for little, so the changed ones are split evenly.
     weight = np.bincount(clusters, record.noise.share * (allowed.changed(settings) + 1e-6))
     planned = draw_arms(weight, share, np.random.default_rng(seed))[clusters]
-    design = Design(planned, exposure(planned, fleet.neighbours), clusters)
+    design = Design(planned, exposure(planned, fleet.neighbours), clusters, gains.round(6) + 0.0)
     running = np.where(planned[:, None], settings, fleet.current)
-    return Trial(record, design, running, promised, detectable_gains(design, record.noise, gains))
+    return Trial(record, design, running, promised, detectable_gains(design, record.noise))
 
 
 def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[Handover, np.ndarray, np.ndarray, float]:

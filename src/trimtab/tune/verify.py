@@ -164,7 +164,8 @@ def _read_trial(source: Any, spec: Spec, log: Log, notes: list[str]) -> tuple[De
     elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
         source = Path(source) / "trial.csv"
     columns = [Column(spec.unit_name, "text"), Column("arm", "text", values=["plan", "hold"]), *spec.space.columns()]
-    table = read_table(source, [*columns, Column("draw", "text", required=False)], spec.for_output(), [spec.unit_name])
+    columns += [Column("draw", "text", required=False), Column("gain", "number", required=False)]
+    table = read_table(source, columns, spec.for_output(), [spec.unit_name])
     names = table.frame[spec.unit_name]
     if table.frame["arm"].has_nulls():
         armless = names.filter(table.frame["arm"].is_null())
@@ -192,7 +193,10 @@ def _read_trial(source: Any, spec: Spec, log: Log, notes: list[str]) -> tuple[De
         draws[unit] = frame["draw"].rank("dense").to_numpy() - 1
     else:
         draws = _guess_draws(planned, log.neighbours)
-    return Design(planned, exposure(planned, log.neighbours), draws), expected, listed
+    promised = np.zeros(len(planned))
+    if "gain" in frame.columns and not frame["gain"].has_nulls():
+        promised[unit] = frame["gain"].to_numpy()
+    return Design(planned, exposure(planned, log.neighbours), draws, promised), expected, listed
 
 
 def _guess_draws(planned: np.ndarray, pairs: Neighbours | None) -> np.ndarray:

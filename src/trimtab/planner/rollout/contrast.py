@@ -13,6 +13,7 @@ from trimtab.planner.results import Interval
 LEVEL = 0.05
 LONGEST_TRIAL = 56
 _PATIENCE = 7  # half of the level is spent within this many days
+_FEWEST_TO_ADJUST = 15
 _POWER = 0.8416  # the normal quantile for a chance of 80%
 
 
@@ -28,6 +29,7 @@ class Design:
     planned: Bool[np.ndarray, " units"]
     exposure: Float[np.ndarray, " units"]
     cluster: Int[np.ndarray, " units"]
+    promised: Float[np.ndarray, " units"] | None = None  # each unit's gain on the plan, as foretold before the draw
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,15 @@ def _project(design: Design, before: np.ndarray, during: np.ndarray) -> Float[np
     """The fleet's total with no unit and with every unit on the plan: from all clusters, then without each.
 
     A unit's growth is linear in its own arm and in its neighbours', so that what one arm takes from the other
-    across a border is not counted as a gain.
+    across a border is not counted as a gain. Its promised gain only takes out the luck of the draw: a wrong promise
+    biases nothing.
     """
-    terms = np.column_stack([np.ones(len(before)), design.planned, design.exposure - design.planned])
+    promise = np.zeros(len(before))
+    if design.promised is not None and np.count_nonzero(before * design.planned) >= _FEWEST_TO_ADJUST:
+        promise = design.planned * (design.promised - np.average(design.promised, weights=before))
+    terms = np.column_stack([np.ones(len(before)), design.planned, design.exposure - design.planned, promise])
     count = design.cluster.max() + 1
-    gram, moment = np.zeros((count + 1, 3, 3)), np.zeros((count + 1, 3))
+    gram, moment = np.zeros((count + 1, 4, 4)), np.zeros((count + 1, 4))
     np.subtract.at(gram, design.cluster + 1, before[:, None, None] * terms[:, :, None] * terms[:, None, :])
     np.subtract.at(moment, design.cluster + 1, (during * (before > 0))[:, None] * terms)
     gram, moment = gram - gram.sum(axis=0), moment - moment.sum(axis=0)
@@ -138,16 +144,17 @@ def _arm_spread(design: Design, weight: np.ndarray) -> tuple[float, float] | Non
     return variance, max(1.0, sum(parts) ** 2 / sum(doubts))
 
 
-def detectable_gains(design: Design, noise: Noise, gains: np.ndarray) -> Float[np.ndarray, " days"] | None:
-    """The true gain that a look after 1, 2, ... days has an 80% chance to show, given each unit's promised gain."""
+def detectable_gains(design: Design, noise: Noise) -> Float[np.ndarray, " days"] | None:
+    """The true gain that a look after 1, 2, ... days has an 80% chance to show."""
     spread = _arm_spread(design, noise.share)
     if spread is None or np.isnan(noise.daily):
         return None
     variance, freedom = spread
-    # Which units happen to get the plan matters too, where its gain differs between them.
+    # Which units get the plan matters too. Their gains are taken to stray from the promise by half its own spread.
+    gains = np.zeros(len(noise.share)) if design.promised is None else design.promised / 2
     uneven = np.square(np.bincount(design.cluster, noise.share * (gains - noise.share @ gains))).sum()
     uneven /= noise.share @ design.planned
     reach = np.average(np.abs(2 * design.exposure - 1), weights=noise.share) or 1.0
     days = np.arange(1, LONGEST_TRIAL + 1)
     error = np.sqrt(variance * (noise.daily**2 / days + noise.baseline**2) + uneven) / reach
-    return (_POWER - stdtrit(freedom, [level_on_day(day) / 2 for day in days])) * error
+    return (_POWER - stdtrit(freedom, [level_on_day(day) / 2 for day in days.tolist()])) * error

@@ -96,7 +96,7 @@ def _knob_menus(
         moves = np.clip(moves, low[:, None], high[:, None])
         chances = (movable[:, None] & (moves != now[:, None])) * _doubt(curves, knob, moves)
         if space.unordered[knob]:  # another choice is no small step, so all of them together count as one
-            chances /= max(1, len(levels) - 1)
+            chances /= max(1, moves.shape[1])
         options.append(np.column_stack([now, moves])[:, :, None])
         odds.append(np.column_stack([np.ones(len(now)), chances]))
     return options, odds

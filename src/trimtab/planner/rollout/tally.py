@@ -60,9 +60,9 @@ def tally(
         last[since[ends].astype(int), unit[ends]] = settings[ends]
         same = same_values(settings[since], expected[unit[since]]).all(axis=1)
         matches += [np.bincount(unit[since], same, units), np.bincount(unit[since], minlength=units)]
-    sums = sums.reshape(-1, 2, units, spans)
-    before, during = [_baseline(each, ~planned) for each in sums], [Totals(*each[..., -1]) for each in sums]
-    obeyed = np.divide(*matches, out=np.full(units, np.nan), where=matches[1] > 0)
+    by_span = sums.reshape(-1, 2, units, spans)
+    before, during = [_baseline(each, ~planned) for each in by_span], [Totals(*each[..., -1]) for each in by_span]
+    obeyed = np.divide(matches[0], matches[1], out=np.full(units, np.nan), where=matches[1] > 0)
     return Tally(before, during, first_day, daily.reshape(2, 2, days), last[0], last[1], obeyed)
 
 
