@@ -83,9 +83,9 @@ class _Search:
         # Coarse knobs are rounded first, which leaves the fine ones time to make up for it.
         rounded_at = steps * (np.where(top <= 4, 0.5, 0.72) + 0.25 * np.random.default_rng(0).random(position.shape))
         momentum, scale = np.zeros_like(position), np.zeros_like(position)
-        multipliers = np.array([0.0, 3.0])
+        multipliers = np.array([0.0, 4.0])
         for step in range(steps):
-            slope, excess = self.slope(position, np.array([1, -multipliers[0], multipliers.sum()]), step)
+            slope, excess = self.slope(position, np.array([1, -multipliers[0], multipliers.sum() - 1]), step)
             multipliers = np.maximum(multipliers + np.array([0.2, 40]) * excess, 0)
             momentum += 0.25 * (slope - momentum)
             scale += max(0.05, 1 / (step + 1)) * (slope**2 - scale)
@@ -101,11 +101,11 @@ class _Search:
             totals = _totals(self.network, values_at(self.knobs, position), self.hours).sum(axis=1)
             excess = _excess(totals, before)
             if (excess <= 0).all():
-                return position if totals[0] > before[0] else None
+                return position if totals[0] / totals[2] > before[0] / before[2] else None
             broken = int(np.argmax(excess))
             gain, relief = (
                 np.mean([self.slope(position, np.array(prices, float), turn)[0] for turn in (1, 2, 3)], axis=0)
-                for prices in ((1, 0, 0), [(0, -1, 1), (0, 0, 1)][broken])
+                for prices in ((1, 0, -1), [(0, -1, 1), (0, 0, 1)][broken])
             )
             move = np.clip(position + np.sign(relief), self.lowest, self.highest) - position
             mended = (relief * move).ravel()
@@ -121,7 +121,7 @@ class _Search:
 def search(
     network: "Network", current: Settings, low: Settings, high: Settings, hours: Hours, steps: int = STEPS
 ) -> Settings:
-    """Maximise all users' throughput together, so that a user turned away counts as one who gets nothing."""
+    """Maximise the users' mean throughput, with no more drops and no fewer users than `LIMITS` allows."""
     problem = _Search(network, current, low, high, hours)
     position = problem.repair(problem.ascend(positions_of(network.knobs, current), steps))
     return current if position is None else values_at(network.knobs, position)
