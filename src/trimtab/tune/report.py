@@ -53,7 +53,6 @@ def _answer(plan: "Plan") -> Iterator[Block]:
     yield Facts(
         {
             "Predicted gain": f"{plan.proposal.total.value:+.1%}",
-            "95% interval": _range(plan.proposal.total),
             "Units changed": f"{summary['changed']:,} of {summary['units']:,}",
             "Values changed": f"{differs(plan.proposal.settings, plan.log.current).sum():,}",
             "Runs from (UTC)": summary["start"][:16].replace("T", " "),
@@ -78,9 +77,9 @@ def _curves(plan: "Plan") -> Iterator[Block]:
     yield Heading("What each knob does")
     yield Text(
         "The fleet's mean gain from moving one knob to each value while the others stay, with its 95% band. "
-        "Grey bars show where the log has data. Where they are missing, the curve is a guess."
+        "The strongest knobs come first. Grey bars show where the log has data: elsewhere, the curve is a guess."
     )
-    for knob, curve in enumerate(curves):
+    for knob, curve in sorted(enumerate(curves), key=lambda pair: -np.ptp(np.append(np.nan_to_num(pair[1].gain), 0))):
         labels = space.decode(knob, curve.values) if space.unordered[knob] else None
         yield Chart(_curve_figure(curve, labels), space.names[knob], wide=False)
 
@@ -116,8 +115,14 @@ def _curve_figure(curve: Curve, labels: pl.Series | None) -> dict[str, Any]:
         "margin": {"t": 10, "b": 30},
         "height": 220,
         "xaxis": {"type": "linear" if labels is None else "category", "zeroline": False, "showgrid": False},
-        "yaxis": {"visible": False, "range": [0, 4 * (np.nan_to_num(curve.logged).max(initial=0) or 1)]},
-        "yaxis2": {"overlaying": "y", "tickformat": "+.1~%", "range": [ends.min() - margin, ends.max() + margin]},
+        "yaxis": {"visible": False, "range": [0, 6 * (np.nan_to_num(curve.logged).max(initial=0) or 1)]},
+        "yaxis2": {
+            "overlaying": "y",
+            "tickmode": "auto",
+            "nticks": 6,
+            "tickformat": "+.1~%",
+            "range": [ends.min() - 3 * margin, ends.max() + margin],
+        },
     }
     return {"data": [logged, *traces], "layout": layout}
 
@@ -146,7 +151,7 @@ def _moves(plan: "Plan") -> Iterator[Block]:
         layout = {
             "height": 220,
             "margin": {"b": 30},
-            "xaxis": {"type": "category" if listed else "linear"},
+            "xaxis": {"type": "category" if listed else "linear"} | ({} if space.unordered[knob] else {"nticks": 7}),
             "yaxis": {"title": {"text": "units"}},
         }
         title = f"{space.names[knob]}: changed in {_count(moved[knob], 'unit')}"
@@ -195,6 +200,8 @@ def _units(plan: "Plan") -> Iterator[Block]:
     ]
     rows = table.select(table.to_series(0), "status", "gain", *knobs, "reason")
     yield Heading("Units")
+    for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
+        yield Text(f"{_count(units, 'unit')} kept: {reason}")
     yield DataTable(
         rows.sort("gain", descending=True, maintain_order=True),
         caption="Each unit's own predicted gain, largest first. Click a heading to sort.",

@@ -1,0 +1,93 @@
+"""The plan's report, drawn in a browser."""
+
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from trimtab.fleet.gather import gather
+from trimtab.fleet.spec import load_spec
+from trimtab.planner.results import Curve, GuardrailOutlook, HeldOut, Interval, Proposal
+from trimtab.tune.plan import Plan
+from trimtab.tune.report import write_report
+
+HOSTILE = "<script>alert(1)</script>"
+MODES = ["<b>fair</b>", "greedy"]
+
+
+def make_plan(units, total, changed=True, goal="max"):
+    """Every second unit goes from a tilt of 4 to 6, and to another power and mode."""
+    rng = np.random.default_rng(0)
+    spec = load_spec(
+        {
+            "unit": "cell",
+            "time": "time",
+            "reward": {"column": "speed", "goal": goal},
+            "guardrails": {"drops": {"goal": "min", "tolerance": 0.02}},
+            "knobs": {
+                "tilt": {"min": 0, "max": 8, "step": 1},
+                "power": {"min": 0, "max": 1},
+                "mode": {"choices": MODES},
+            },
+        }
+    )
+    names = [HOSTILE, *(f"cell {number}" for number in range(1, units))]
+    columns = {"tilt": 4, "power": rng.random(units).round(3), "mode": MODES[0], "speed": 1.0, "drops": 0.1}
+    log = gather(pl.DataFrame({"cell": names, "time": datetime(2026, 3, 2), **columns}), spec)
+    moves = (np.arange(units) % 2 == 0) & changed
+    gain = moves * rng.uniform(0, 0.2, units)
+    curves = [
+        Curve(values, values / 100, values / 100 - 0.01, values / 100 + 0.01, np.full(len(values), 1 / len(values)))
+        for values in (np.arange(9.0), np.linspace(0, 1, 5), np.arange(2.0))
+    ]
+    predicted = rng.normal(size=units * changed)
+    proposal = Proposal(
+        np.where(moves[:, None], [6, 0.5, 1], log.current),
+        gain,
+        np.repeat(gain[:, None] / 3, 3, axis=1),
+        ["it gains" if move else "no knob has a credible effect" for move in moves],
+        total,
+        curves,
+        HeldOut("speed", predicted, predicted + rng.normal(size=len(predicted))),
+        [GuardrailOutlook("drops", Interval(0.01, -0.03, 0.05), resolved=False)],
+    )
+    return Plan(proposal, spec, log, "default", None)
+
+
+def test_a_report_of_30000_units_draws_sorts_and_filters(browser, tmp_path):
+    plan = make_plan(30_000, Interval(0.052, 0.04, 0.064))
+    write_report(plan, tmp_path / "report.html")
+    page = browser(tmp_path / "report.html")
+    verdict = page.inner_text(".verdict.good")
+    assert "Change 15,000 of 30,000 units: speed should rise by 5.2%." in verdict
+    assert "+4.0% to +6.4%" in verdict
+    assert "too noisy to tell" in page.inner_text("main")
+    assert "explain 50% of the variance" in page.inner_text("main")
+    assert page.locator(".js-plotly-plot").count() == 3 + 3 + 1
+    assert MODES[0] in page.locator(".xtick").all_text_contents()
+
+    def first_row():
+        return page.locator("tbody tr").first.locator("td").all_inner_texts()
+
+    assert first_row()[0] == plan.table.sort("gain", descending=True, maintain_order=True)["cell"][0]
+    page.click("th:has-text('gain')")
+    assert first_row()[1] == "kept"
+    page.fill("input[type=search]", "<script>")
+    assert page.inner_text(".count") == "1 to 1 of 1"
+    assert first_row()[0] == HOSTILE
+    assert first_row()[3] == "4 → 6"
+
+
+def test_a_plan_with_no_change_says_why(browser, tmp_path):
+    write_report(make_plan(1, Interval(0, 0, 0), changed=False), tmp_path / "report.html")
+    page = browser(tmp_path / "report.html")
+    assert "no knob has a credible effect" in page.inner_text(".verdict")
+    assert "Current and planned" not in page.inner_text("main")
+
+
+def test_a_doubtful_gain_in_a_reward_to_lower_reads_as_such(tmp_path):
+    write_report(make_plan(4, Interval(0.03, -0.01, 0.07), goal="min"), tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "speed should fall by 3.0%" in text
+    assert "does not rule out a loss" in text
+    assert 'class="verdict neutral"' in text
