@@ -36,7 +36,8 @@ def race(ensemble, policy, grid, ahead, limits):
     )
     for work, method in (
         ("Search, the same 10 starts, up to 50 steps", Method(search="random", ascent_steps=50, race=False)),
-        ("Search, as the preset runs it", Method()),
+        ("Search, the same 10 starts, raced to convergence", Method(search="random")),
+        ("Search, 10 starts from the policy, raced", Method()),
     ):
         timing = measure(lambda method=method: ours(method), 3, warm_up=True)
         compare(work, timing, "PyTorch", peer, f"objective {timing.result.mean():.5f} and {peer.result.mean():.5f}")

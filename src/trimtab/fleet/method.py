@@ -49,7 +49,7 @@ class Method(Strict):
     # The paper's search.
     search: Literal["hybrid", "random", "policy"] = "hybrid"
     beta: FiniteFloat = Field(1.0, ge=0)
-    starts: int = Field(10, ge=1, le=1000)
+    starts: int = Field(10, ge=1, le=200)
     ascent_steps: int = Field(200, ge=1, le=100_000)
     race: bool = True
     moments: int = Field(4, ge=1, le=168)

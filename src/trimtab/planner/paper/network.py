@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -10,6 +9,15 @@ from jaxtyping import Array, Float
 from trimtab.planner.paper.contexts import Context
 
 Weights = Array | np.ndarray
+
+
+def sigmoid(value: Array) -> Array:
+    """By way of tanh, which XLA computes sooner than an exponential and a division."""
+    return 0.5 + 0.5 * jnp.tanh(0.5 * value)
+
+
+def silu(value: Array) -> Array:
+    return value * sigmoid(value)
 
 
 class Dense(NamedTuple):
@@ -37,7 +45,7 @@ class Gru(NamedTuple):
             # The first memory is zero, which saves a product.
             recalled = jnp.split(self.of_memory(memory) if step else self.of_memory.bias, 3)
             seen = jnp.split(self.of_input(counters), 3)
-            reset, update = jax.nn.sigmoid(seen[0] + recalled[0]), jax.nn.sigmoid(seen[1] + recalled[1])
+            reset, update = sigmoid(seen[0] + recalled[0]), sigmoid(seen[1] + recalled[1])
             memory = (1 - update) * jnp.tanh(seen[2] + reset * recalled[2]) + update * memory
         return memory
 
@@ -52,8 +60,8 @@ class Body(NamedTuple):
     join: Dense  # the state's half of the layer where state and knobs meet
 
     def __call__(self, context: Context) -> Float[Array, " width"]:
-        heads = [jax.nn.silu(self.clock(context.clock)), jax.nn.silu(self.static(context.static))]
-        state = jax.nn.silu(self.merge(jnp.concatenate([*heads, self.counters(context.history)])))
+        heads = [silu(self.clock(context.clock)), silu(self.static(context.static))]
+        state = silu(self.merge(jnp.concatenate([*heads, self.counters(context.history)])))
         return self.join(state)
 
 
@@ -65,7 +73,9 @@ class Head(NamedTuple):
     def __call__(
         self, state: Float[Weights, " width"], positions: Float[Weights, " positions"]
     ) -> Float[Array, " outcomes"]:
-        return self.output(jax.nn.silu(state + jnp.dot(jax.nn.silu(self.knobs(positions)), self.join)))
+        hidden = silu(state + jnp.dot(silu(self.knobs(positions)), self.join))
+        # Written as a sum, this narrow product fuses with the activation.
+        return jnp.stack([jnp.sum(hidden * column) for column in self.output.weight.T]) + self.output.bias
 
 
 class Network(NamedTuple):

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from trimtab.planner.paper.blocks import in_blocks
 from trimtab.planner.paper.grid import Grid
-from trimtab.planner.paper.network import Dense
+from trimtab.planner.paper.network import Dense, silu
 
 _BINS = 100  # of a continuous knob
 _NARROWEST = 0.004
@@ -89,7 +89,7 @@ class Policy(NamedTuple):
         return cls(Dense.random(features, width, rng), Dense.random(width, width, rng), last[0], last[1:])
 
     def odds(self, context: Float[Array, " features"]) -> Odds:
-        hidden = jax.nn.silu(self.second(jax.nn.silu(self.first(context))))
+        hidden = silu(self.second(silu(self.first(context))))
         centre, scale = jnp.split(self.ordered(hidden), 2)
         classes = [jax.nn.log_softmax(layer(hidden)) for layer in self.unordered]
         return Odds(0.5 + 0.6 * jnp.tanh(centre), _NARROWEST + jax.nn.sigmoid(3 * scale - 1), classes)
