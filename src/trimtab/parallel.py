@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from trimtab.errors import InputError
@@ -22,7 +23,8 @@ def run_all(
     """
     if executor is None:
         return [function(item) for item in items]
-    futures = [executor.submit(function, item) for item in items]
+    # As an argument, an item would be searched by Dask for tasks and keys of its own.
+    futures = [executor.submit(partial(function, item)) for item in items]
     try:
         return [future.result() for future in futures]
     finally:

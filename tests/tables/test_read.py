@@ -127,6 +127,7 @@ def test_ids_and_listed_values_that_were_stored_as_numbers():
 
 def test_several_files_with_columns_in_any_order(saved, tmp_path):
     saved("\n".join(LINES[:3]), "a.csv")
+    saved(LINES[0], "a.header-only")
     WALL[2:].select(reversed(WALL.columns)).write_parquet(tmp_path / "b.parquet")
     with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
         archive.write(tmp_path / "a.csv", "a.csv")

@@ -1,16 +1,16 @@
 """The `trimtab` command: its parts put together, and errors turned into exit codes."""
 
-import importlib
-import importlib.util
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from trimtab.cli import demo, rollout, simulate, supply, track, tune
 from trimtab.cli.output import say, warn
 from trimtab.errors import InputError
 
@@ -32,22 +32,21 @@ def _root(
 
 
 app = typer.Typer(
-    callback=_root, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    callback=_root,
+    no_args_is_help=True,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 
 
-def _landed(name: str):  # type: ignore[no-untyped-def]
-    return importlib.import_module(f"trimtab.cli.{name}") if importlib.util.find_spec(f"trimtab.cli.{name}") else None
-
-
-for _job, _more in (("tune", "rollout"), ("track", "supply")):
-    _group = _module.app if (_module := _landed(_job)) else typer.Typer()
-    if _module := _landed(_more):
-        _module.register(_group)
-    app.add_typer(_group, name=_job, no_args_is_help=True)
-for _more in ("simulate", "demo"):
-    if _module := _landed(_more):
-        _module.register(app)
+rollout.register(tune.app)
+supply.register(track.app)
+app.add_typer(tune.app, name="tune", no_args_is_help=True)
+app.add_typer(track.app, name="track", no_args_is_help=True)
+simulate.register(app)
+demo.register(app)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -82,6 +81,8 @@ def _cache_compiled_code() -> None:
         return
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # A full disk or a kill can spoil an entry. That costs one compilation, and is no news for the user.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
 
 
 def _refuse_output_over_input(arguments: Sequence[str]) -> None:

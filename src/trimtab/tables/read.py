@@ -21,9 +21,13 @@ from trimtab.tables.spec import CommonSpec
 from trimtab.tables.texts import convert_text
 from trimtab.tables.times import convert_times, second_pass
 
-__all__ = ["Column", "Table", "read_all", "read_header", "read_table", "scan_table"]
+__all__ = ["Column", "NoRows", "Table", "read_all", "read_header", "read_table", "scan_table"]
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+class NoRows(InputError):
+    """A table has its header and nothing else."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,10 @@ def scan_table(
         time = next((each for each in times if each in key), None)
         rows = _drop_keyless(rows, key, left_out)
         if not rows.select(pl.len()).collect().item():
-            why = "; ".join(f"{count:,} left out as {reason}" for reason, count in (+left_out).items())
-            raise InputError(f"{name}: there are no rows to read{f' ({why})' if why else ''}. Export it again.")
+            why = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items() if reason != "empty" and count)
+            if not why:
+                raise NoRows(f"{name}: there are no rows below the header. Export it again.")
+            raise InputError(f"{name}: every row was left out ({why}). Check the spec's columns.")
         for each in times:
             _check_span(rows, each)
         if key:

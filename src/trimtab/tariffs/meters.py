@@ -55,14 +55,13 @@ def read_meters(source: Any, spec: Spec, meter: str) -> Meters:
         raise InputError(f"{table.name}: the column {spec.load!r} is empty. Export it again.")
 
     means = frame.sort(spec.time).group_by(spec.time, maintain_order=True).agg(pl.col(own_covariates).mean())
-    periods = Rows(table.name, {name: means[name].to_numpy() for name in own_covariates})
-    periods.stamps = means[spec.time].to_numpy()
+    periods = Rows(table.name, {name: means[name].to_numpy() for name in own_covariates}, means[spec.time].to_numpy())
     grid = find_grid(periods, spec)
     for join in spec.join:
         join_file(periods, spec, join, grid)
     notes += periods.notes
 
-    rows = Rows(table.name, {}, left_out, stamps=frame[spec.time].to_numpy())
+    rows = Rows(table.name, {}, frame[spec.time].to_numpy(), left_out)
     rows.columns = {meter: frame[meter].to_numpy(), spec.load: frame[spec.load].to_numpy()}
     rows.columns |= {
         each.name: frame[each.name].cast(pl.Float32).to_numpy() for each in own_tariffs if each.name in frame
