@@ -71,7 +71,7 @@ def test_with_a_full_disk_every_command_leaves_its_files_as_they_were(cli, tmp_p
     monkeypatch.chdir(tmp_path)
     Path("spec.toml").write_text(TRACK_SPEC)
     hours = pl.DataFrame({"time": range(120)}).with_columns(
-        1_704_067_200 + 3600 * pl.col("time"), kwh=1 + pl.col("time") % 7
+        time=1_704_067_200 + 3600 * pl.col("time"), kwh=1 + pl.col("time") % 7
     )
     hours[:96].with_columns(customer=pl.lit("a"), tariff=pl.lit("Normal")).write_csv("meters.csv")
     hours[96:].with_columns(target=3).write_csv("periods.csv")

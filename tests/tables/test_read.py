@@ -100,6 +100,7 @@ def test_rows_that_are_left_out_are_counted(saved):
 
 def test_a_last_unit_is_no_footer_for_its_name(saved):
     assert read(saved(CLEAN + "Total,2024-02-03,1,Fair\n")).frame["cell"][-1] == "Total"
+    assert read(saved(CLEAN + "Mean Street,Feb 3 2024,1,Fair\n")).left_out == {}
     sites = read(saved("cell,height\na,1\nTotal Gas,2\nTotal,3\n"), [Column("cell", "text")], ["cell"])
     assert (sites.frame["cell"].to_list(), sites.left_out) == (["a", "Total Gas"], {"footer": 1})
 
@@ -195,6 +196,7 @@ REFUSED = {
     "contradiction": (CLEAN + LINES[1].replace("1234.5", "9"), "row 2 and row 6: .*'007'.*1234.5 in one and 9.0"),
     "extra cell": (CLEAN.replace("-0.25", "-0,25"), "row 3: it has more cells"),
     "open quote": (CLEAN.replace("NA,", '"NA,'), "line 4: a quotation mark"),
+    "cut row": (CLEAN + "a,2024-02-04,12", "row 6: the file ends in the middle"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "damaged, cut short"),
     "cut zip": (b"PK\x03\x04" + bytes(50), "damaged, cut short"),
     "cut parquet": (b"PAR1" + bytes(50), "damaged or cut short"),

@@ -74,7 +74,13 @@ class Delimited:
                 f"{self.name}, row {ragged[ROW][0]}: it has more cells than the header's {len(self.header)}. "
                 f"Put quotes around any cell that holds {self.separator!r}."
             )
+        last_row = self.header_row + len(body)
         body = trim(body.drop(_EXTRA), {name: self.header[at] for name, at in found.items()}, columns, left_out)
+        if len(body) and body[ROW][-1] == last_row and self._is_cut_short():
+            raise InputError(
+                f"{self.name}, row {last_row}: the file ends in the middle of this row, as if cut short. "
+                "Export it again, or end the row with a line break if it is whole."
+            )
         if b"'" in self.content:
             body = body.with_columns(restore(each) for each in body if each.dtype == pl.String)
         return Piece(body.lazy().select(*found, ROW, pl.lit(self.name).alias(FILE)), self.separator)
@@ -97,6 +103,11 @@ class Delimited:
         )
         kept = (pl.col(f"c{at}").alias(name) for at, name in sorted(names.items()))
         return rows.select(kept).collect().with_row_index(ROW, self.header_row + 1)
+
+    def _is_cut_short(self) -> bool:
+        """A number that lost its last digits would otherwise pass for a unit's current setting."""
+        last_line = self.content[self.content.rfind(b"\n") + 1 :]
+        return bool(last_line) and last_line.count(self.separator.encode()) < sum(map(bool, self.header)) - 1
 
     def _bad_quote(self) -> InputError:
         separator = re.escape(self.separator).encode()

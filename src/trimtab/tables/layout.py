@@ -9,6 +9,7 @@ import polars as pl
 
 from trimtab.tables.columns import ROW, Column
 from trimtab.tables.names import squash
+from trimtab.tables.times import looks_like_time
 
 _FOOTER_ROWS = 10
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
@@ -61,7 +62,7 @@ def trim(
 
 def _is_footer(row: Mapping[str, object], times: Sequence[str]) -> bool:
     cells = {name: str(cell).strip() for name, cell in row.items() if cell is not None and str(cell).strip()}
-    if any(cells.get(name, "")[:1].isdigit() and not _REMARK.match(cells[name]) for name in times):
+    if any(looks_like_time(cells.get(name, "")) for name in times):
         return False
     first = next(iter(cells.values()), "")
     if times:

@@ -1,5 +1,6 @@
 """Dates and times, however they are spelled, as instants in UTC."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -16,9 +17,9 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
 _STAMP = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?<a>[0-9]{1,4}|[a-z]{3,9})(?<mark>[-/. ]) ?(?<b>[0-9]{1,2}|[a-z]{3,9})(?:[-/.,] ?| )(?<c>[0-9]{1,4})"
-    r"(?:(?:t|,? +|_)(?<hour>[0-9]{1,2})(?::(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,](?<part>[0-9]+))?)?)?"
-    r" ?(?<half>am|pm)?)? ?(?<utc>z|utc|gmt)?(?:(?<sign>[+-])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?)?$"
+    r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:[-/.,] ?| )(?P<c>[0-9]{1,4})"
+    r"(?:(?:t|,? +|_)(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})(?:[.,](?P<part>[0-9]+))?)?)?"
+    r" ?(?P<half>am|pm)?)? ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?)?$"
 )
 _COMPACT = r"^((?:19|2[0-9])[0-9]{2})([01][0-9])([0-3][0-9])"
 _EXCEL_DAY_OF_1970 = 25569
@@ -52,11 +53,15 @@ def convert_times(pieces: Sequence[Piece], name: str, options: CommonSpec) -> li
         elif getattr(kind, "time_zone", None):
             converted.append((pl.col(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us"), pl.lit(False)))
         else:
-            converted.append((from_wall(pl.col(name).cast(_WALL), options), pl.col(name).is_not_null()))
+            converted.append((_from_wall(pl.col(name).cast(_WALL), options), pl.col(name).is_not_null()))
     return converted
 
 
-def from_wall(wall: pl.Expr, options: CommonSpec) -> pl.Expr:
+def looks_like_time(text: str) -> bool:
+    return bool(re.match(_STAMP, text.lower()) or re.fullmatch(r"[0-9][0-9tz:.,+ -]*", text.lower()))
+
+
+def _from_wall(wall: pl.Expr, options: CommonSpec) -> pl.Expr:
     """The instant that the spec's clock shows as `wall`."""
     if options.timezone == "UTC":
         return wall.cast(UTC)
@@ -127,7 +132,7 @@ def _parse(distinct: pl.DataFrame, options: CommonSpec) -> pl.DataFrame:
         unclear=(pl.col("day_first") != pl.col("month_first")).fill_null(False) & (order is None),
     )
     on_wall = pl.col("offset").is_null()
-    time = pl.when(on_wall).then(from_wall(pl.col("wall").cast(_WALL), options))
+    time = pl.when(on_wall).then(_from_wall(pl.col("wall").cast(_WALL), options))
     return fields.with_columns(time=time.otherwise((pl.col("wall") - pl.col("offset")).cast(UTC)), on_wall=on_wall)
 
 

@@ -1,0 +1,87 @@
+"""How large the tasks are that go to a cluster, and what it costs to send one.
+
+    python -m benchmarks.speed.cluster [--cells 2945]
+
+Each job runs on an executor that does its tasks one by one and measures them. What is left of the job's time stays
+on the client, however many workers there are.
+"""
+
+import argparse
+import pickle
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import Executor, Future
+
+import cloudpickle
+import distributed
+import numpy as np
+
+from benchmarks.timing import measure
+from trimtab import track, tune
+from trimtab.parallel import connect, run_all
+from trimtab.sim.cells import simulate
+from trimtab.sim.demand_population import population
+
+
+class Measuring(Executor):
+    def __init__(self):
+        self.tasks = defaultdict(list)
+        self.packing = 0.0
+
+    def submit(self, task, /):
+        start = time.perf_counter()
+        result = task()
+        done = time.perf_counter()
+        size = sum(len(cloudpickle.dumps(each, pickle.HIGHEST_PROTOCOL)) for each in (task, result))
+        self.packing += time.perf_counter() - done
+        function = task.func
+        self.tasks[getattr(function, "__name__", type(function).__name__).strip("_")].append((done - start, size))
+        future = Future()
+        future.set_result(result)
+        return future
+
+
+def report(work, job):
+    executor = Measuring()
+    timing = measure(lambda: job(executor))
+    total = timing.seconds - executor.packing
+    shared = sum(seconds for tasks in executor.tasks.values() for seconds, _ in tasks)
+    kinds = "; ".join(
+        f"{len(tasks)} x {name} of {np.median(tasks, axis=0)[0]:.2f} s and {np.median(tasks, axis=0)[1] / 1e6:.1f} MB"
+        for name, tasks in executor.tasks.items()
+    )
+    print(
+        f"{work}: {total:.1f} s, {timing.peak_bytes / 1e6:,.0f} MB | {shared / total:.0%} in tasks | {kinds or 'none'}"
+    )
+    return timing.result
+
+
+def overhead():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        connect(cluster.scheduler_address) as executor,
+    ):
+        empty = measure(lambda: run_all(len, [[]] * 50, executor), repeats=3, warm_up=True).per(50)
+        full = measure(lambda: run_all(len, [np.ones(1_000_000)] * 10, executor), repeats=3).per(10)
+    print(f"Sending a task to two workers on this machine: empty {empty} | with 8 MB {full}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cells", type=int, default=2945)
+    cells = parser.parse_args().cells
+    overhead()
+    with tempfile.TemporaryDirectory() as folder:
+        log, spec = simulate(cells).write(folder)
+        for method in ("default", "paper"):
+            work = f"{method}, {cells:,} cells"
+            model = report(f"tune fit, {work}", lambda pool, method=method: tune.fit(log, spec, method, executor=pool))
+            report(f"tune recommend, {work}", lambda pool, model=model: model.recommend(log, executor=pool))
+    history, spec = population(365)
+    report("track simulate, 200 runs of a year", lambda pool: track.simulate_tracking(history, spec, executor=pool))
+
+
+if __name__ == "__main__":
+    main()
