@@ -10,7 +10,7 @@ import polars as pl
 
 from trimtab.sim import cells
 
-start = world = cells.simulate(cells=210, days=3, policy="fixed")
+start = world = cells.simulate(cells=150, days=3, policy="fixed")
 for file, days in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
     world = world.run(pl.read_csv(file), int(days))
 
@@ -18,7 +18,7 @@ knobs, facts = list(world.spec["knobs"]), world.spec["static"]
 settings = world.log.unpivot(knobs, index=["time", "cell"], variable_name="knob").sort("time")
 exports = {
     "counters": world.log.drop(*knobs, *facts),
-    "sites": world.truth.facts,
+    "sites": world.truth.facts.with_columns(site=pl.col("cell").str.extract(r"(S\d+)")),
     "neighbours": world.truth.neighbours(),
     "snapshot": start.current.with_columns(time=world.log["time"].min()),
     "changes": settings.filter(pl.col("value").diff().over("cell", "knob") != 0),

@@ -1,5 +1,8 @@
 import json
 import pickle
+import re
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,7 +12,8 @@ from hypothesis import strategies as st
 
 from trimtab.errors import InputError
 from trimtab.fleet.expression import Formula
-from trimtab.fleet.spec import Spec, load_spec
+from trimtab.fleet.knobs import Knob
+from trimtab.fleet.spec import CounterTable, Export, Guardrail, RowFilter, SettingsFiles, Spec, load_spec
 
 BASE = {"unit": "cell", "time": "time", "reward": {"column": "speed"}, "knobs": {"tilt": {"min": 0, "max": 9}}}
 
@@ -137,3 +141,11 @@ def test_formulas_compute_and_leave_undefined_values_empty():
 def test_a_formula_is_arithmetic_only(text):
     with pytest.raises(InputError, match="formula"):
         load_spec(BASE | {"reward": {"expression": text}})
+
+
+def test_the_reference_has_every_key_and_its_examples_are_valid():
+    page = (Path(__file__).parents[2] / "docs/tune-spec.md").read_text()
+    for example in re.findall(r"```toml\n(.*?)```", page, re.DOTALL):
+        Spec.model_validate(BASE | {"reward": {"column": "r", "weight": "w"}} | tomllib.loads(example))
+    for table in (Spec, Knob, Guardrail, SettingsFiles, CounterTable, RowFilter, Export):
+        assert [key for key in table.model_fields if not re.search(rf"[`\[]{key}[`\]. ]|\n{key} =", page)] == []

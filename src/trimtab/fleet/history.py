@@ -1,6 +1,7 @@
 """Settings over time, from snapshots, a change log or an exploring schedule."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from trimtab.fleet.knobs import Knobs
 from trimtab.fleet.sources import ONLY_UNIT
 from trimtab.fleet.spec import SettingsFiles, Spec
 from trimtab.tables.names import fold, listing
-from trimtab.tables.read import Column, Table, read_table
+from trimtab.tables.read import Column, NoRows, Table, read_table
 from trimtab.tables.spec import CommonSpec
 
 _EARLIEST = -(1 << 38)
@@ -125,7 +126,7 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
     return events
 
 
-def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list[str]) -> History:
+def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list[str]) -> History | None:
     events = []
     if files.snapshots:
         columns = spec.space.columns(required=False)
@@ -135,8 +136,9 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
         events.append(_Events(unit, time, _wide(table.frame, spec.space), files.between_snapshots == "keep"))
         notes += table.notes
     if files.changes:
-        events += _changes(files, spec, units, notes)
-    return _replay(events)
+        with suppress(NoRows):  # nothing has changed yet
+            events += _changes(files, spec, units, notes)
+    return _replay(events) if events else None
 
 
 def read_schedule(spec: Spec, units: Sequence[str]) -> History:

@@ -39,27 +39,27 @@ class StoredPart:
     """Pickled as a path, so workers on other machines must see the same temporary folder."""
 
     stem: Path
-    shapes: dict[str, tuple[int, ...]]
     scratch: Scratch | None = field(default=None, repr=False)
 
     @classmethod
     def write(cls, rows: Rows, scratch: Scratch, number: int) -> "StoredPart":
         stem = scratch.path / f"rows{number}"
-        arrays = {each.name: getattr(rows, each.name) for each in fields(rows)}
-        for name, array in arrays.items():
-            pl.DataFrame({name: array.ravel()}).write_ipc(stem.with_suffix(f".{name}"), compression="lz4")
-        return cls(stem, {name: array.shape for name, array in arrays.items()}, scratch)
+        starts = np.flatnonzero(np.append(True, (rows.settings[1:] != rows.settings[:-1]).any(axis=1)))
+        held = {"settings": rows.settings[starts], "held": np.diff(starts, append=len(rows))}
+        for name, array in (vars(rows) | held).items():
+            np.save(f"{stem}.{name}.npy", array)
+        return cls(stem, scratch)
 
     def __call__(self) -> Rows:
         if not self.stem.parent.is_dir():
             raise InputError(f"{self.stem.parent}: a worker cannot see this folder. Set TMPDIR to one that all share.")
-        columns = {name: pl.read_ipc(self.stem.with_suffix(f".{name}"))[name] for name in self.shapes}
-        return Rows(
-            **{name: cells.to_numpy(writable=True).reshape(self.shapes[name]) for name, cells in columns.items()}
-        )
+        names = ["held", *(each.name for each in fields(Rows))]
+        arrays = {name: np.asarray(np.load(f"{self.stem}.{name}.npy", mmap_mode="c")) for name in names}
+        arrays["settings"] = np.repeat(arrays["settings"], arrays.pop("held"), axis=0)
+        return Rows(**arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredPart, (self.stem, self.shapes)
+        return StoredPart, (self.stem,)
 
 
 def assign_parts(rows_of_unit: np.ndarray, part_rows: int) -> np.ndarray:
@@ -73,7 +73,7 @@ def split(
     """Each part's rows, sorted by unit and time. The source is read once, in whatever order it is stored."""
     count = part_of_unit[-1] + 1
     if count == 1:
-        yield rows.collect().sort(UNIT, TIME)
+        yield _sorted(rows.collect())
         return
     held: list[list[pl.DataFrame | Path]] = [[] for _ in range(count)]
     for number, batch in enumerate(rows.collect_batches(chunk_size=batch_rows, maintain_order=False)):
@@ -83,15 +83,15 @@ def split(
                 held[part].append(piece)
             else:
                 held[part].append(path := scratch.path / f"piece{part}-{number}")
-                piece.write_ipc(path, compression="lz4")
+                piece.write_ipc(path)
     for pieces in held:
-        yield pl.concat(map(_take, pieces)).sort(UNIT, TIME)
-        pieces.clear()
+        yield _sorted(pl.concat(each if isinstance(each, pl.DataFrame) else pl.read_ipc(each) for each in pieces))
+        while pieces:
+            if isinstance(used := pieces.pop(), Path):
+                used.unlink()
 
 
-def _take(piece: pl.DataFrame | Path) -> pl.DataFrame:
-    if isinstance(piece, pl.DataFrame):
-        return piece
-    frame = pl.read_ipc(piece.read_bytes())
-    piece.unlink()
-    return frame
+def _sorted(frame: pl.DataFrame) -> pl.DataFrame:
+    unit, time = frame[UNIT].to_numpy(), frame[TIME].to_numpy()
+    step = np.diff(unit)
+    return frame if ((step > 0) | ((step == 0) & (np.diff(time) > 0))).all() else frame[np.lexsort((time, unit))]

@@ -7,7 +7,7 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.tables.names import listing, squash
-from trimtab.tables.read import read_all
+from trimtab.tables.read import NoRows, read_all, read_header
 from trimtab.tables.spec import CommonSpec
 
 _CHANGE_COLUMNS = {
@@ -44,25 +44,27 @@ def unit_column(frame: pl.DataFrame, units: pl.Series, name: str) -> str:
 def guess_settings(files: list[str], units: pl.Series | None, options: CommonSpec) -> SettingsRoles:
     roles = SettingsRoles()
     for file in files:
-        table = read_all(file, options)
+        header = read_header(file, options)
+        named = {key: name for key, form in _CHANGE_COLUMNS.items() for name in header if form.fullmatch(squash(name))}
+        is_changes = {"knob", "value"} <= named.keys()
+        (roles.changes if is_changes else roles.snapshots).append(file)
+        roles.columns |= named if is_changes else {}
+        try:
+            table = read_all(file, options)
+        except NoRows:
+            if is_changes:
+                continue
+            raise
         frame, times = table.frame, [cells.name for cells in table.frame if cells.dtype == pl.Datetime]
         if not times:
-            raise InputError(
-                f"{table.name}: no column reads as a date or a time. Add one that says when a setting held."
-            )
+            raise InputError(f"{table.name}: no column reads as a time. Add one that says from when a setting held.")
         roles.columns["time"] = times[0]
         if units is not None:
             roles.columns["unit"] = unit_column(frame, units, table.name)
-        named = {
-            key: name for key, form in _CHANGE_COLUMNS.items() for name in frame.columns if form.fullmatch(squash(name))
-        }
-        if {"knob", "value"} <= named.keys():
-            roles.changes.append(file)
-            roles.columns |= named
+        if is_changes:
             for (knob,), rows in frame.drop_nulls(named["knob"]).group_by(named["knob"], maintain_order=True):
                 roles.values.setdefault(str(knob), []).extend(rows[named[key]] for key in named.keys() - {"knob"})
         else:
-            roles.snapshots.append(file)
             for cells in frame.drop(*times, roles.columns.get("unit", times[0]), strict=False):
                 if cells.count():
                     roles.values.setdefault(cells.name, []).append(cells)

@@ -81,7 +81,10 @@ def total_effect(
     if not design.exposure[held].any():
         return _effect(design, before, _project(design, before, during))
     inland = held & (design.exposure <= np.quantile(design.exposure[held], 1 / 3))
-    was, now = (np.bincount(design.cluster, each * inland) for each in (before, during))
+    sizes = np.bincount(design.cluster, before * inland)
+    # In a small fleet they lie in one or two clusters, and each unit then has to stand for itself.
+    group = design.cluster if sizes.sum() ** 2 > 4 * (sizes @ sizes) else np.arange(len(before))
+    was, now = (np.bincount(group, each * inland) for each in (before, during))
     was, now = was[was > 0], now[was > 0]
     if np.count_nonzero(now) < 2 or not before @ design.planned:
         return None
