@@ -26,7 +26,7 @@ WORLDS = {
     "wide": {"policy": "habits", "full_ranges": True},
 }
 HOURS = 9 * 24 + np.arange(0, 24, 2)
-STARTS, BETAS = (1, 5, 10), (0, 1, 2, 5, 10, 20)
+STARTS, BETAS = (1, 5, 10), (0, 0.5, 1, 2, 5)
 PREDICTED, TRUE, FROM_RANDOM, FROM_POLICY = "#4878a8", "#58a068", "#e08838", "#8868b0"
 
 

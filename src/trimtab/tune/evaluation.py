@@ -9,6 +9,7 @@ import numpy as np
 
 from trimtab.fleet.log import Log, Rows
 from trimtab.planner.paper import sample
+from trimtab.planner.paper.account import beyond_the_log, logged_ends
 from trimtab.planner.paper.estimators import Estimate
 from trimtab.planner.paper.judge import judge
 from trimtab.planner.paper.learner import PaperLearner
@@ -86,6 +87,7 @@ def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evalua
     held_out, which, seen = _held_out(model, log, rows)
     # The preset's own draws come from (seed, 0).
     found = judge(Study(log, model.spec, rows, held_out, (model.seed, 1)), plan.proposal.settings, executor)
+    beyond = beyond_the_log(plan.proposal.settings, log, logged_ends(rows.settings), model.spec)
     given = bool((rows.propensity[held_out] > 0).any())
     return Evaluation(
         {
@@ -103,6 +105,6 @@ def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evalua
             "propensities": "given" if given else "estimated",
             "estimates": {name: _figures(estimate) for name, estimate in found.estimates.items()},
             "left_out": dict(log.left_out),
-            "notes": [*log.notes, _SAME_BLIND_SPOTS, *([_SEEN] if seen else [])],
+            "notes": [*log.notes, *beyond, _SAME_BLIND_SPOTS, *([_SEEN] if seen else [])],
         }
     )

@@ -119,8 +119,15 @@ class Plan:
             "hold_seconds": self.hold,
             "guardrails": guardrail_figures(self.proposal.guardrails),
             "left_out": dict(self.log.left_out),
-            "notes": [*self.log.notes, *self.proposal.notes],
+            "notes": [*self.log.notes, *self.proposal.notes, *self._exploring_cost()],
         }
+
+    def _exploring_cost(self) -> list[str]:
+        if not self.spec.schedule:
+            return []
+        from trimtab.planner.rollout.cost import exploring_cost
+
+        return exploring_cost(self.log, self.spec)
 
     @property
     def verdict(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.fleet.knobs import nearest
+from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
 from trimtab.planner.paper.contexts import Outlook
 from trimtab.planner.paper.grid import Grid
@@ -43,6 +44,25 @@ def logged_shares(grid: Grid, settings: Float[np.ndarray, "rows knobs"]) -> list
     return [(np.bincount(p, minlength=len(at)) / len(p)).tolist() for at, p in zip(points, places, strict=True)]
 
 
+def logged_ends(settings: Float[np.ndarray, "rows knobs"]) -> list[list[float]]:
+    return [settings.min(axis=0).tolist(), settings.max(axis=0).tolist()]
+
+
+def beyond_the_log(
+    settings: Float[np.ndarray, "units knobs"], log: Log, ends: list[list[float]], spec: Spec
+) -> list[str]:
+    """A warning, if the plan moves knobs to where no ensemble has any evidence."""
+    beyond = ((settings < ends[0]) | (settings > ends[1])) & (settings != log.current)
+    if not beyond.any():
+        return []
+    knobs = ", ".join(name for name, column in zip(spec.knobs, beyond.T, strict=True) if column.any())
+    return [
+        f"The plan takes {beyond.any(axis=1).sum():,} of {len(beyond):,} units beyond every logged value of: {knobs}. "
+        "An ensemble only guesses there, and on simulated networks such plans lost most of the reward while a gain "
+        "was predicted. Narrow those knobs' ranges to what was logged."
+    ]
+
+
 @dataclass(frozen=True)
 class Account:
     surface: Surface
@@ -62,7 +82,12 @@ class Account:
 
     def _fleet_gain(self, new: np.ndarray, old: np.ndarray, weight: np.ndarray) -> Interval:
         share = weight / weight.sum()
-        return over_members(self.scales.gain(*(share @ self.scales.reward(part[..., 0]) for part in (new, old))))
+        after, before = (share @ self.scales.reward(part[..., 0]) for part in (new, old))
+        if not self.scales.logarithm:
+            return over_members(self.scales.gain(after, before))
+        # On the logarithm, so that no bound takes a positive reward below zero.
+        middle, *ends = self.scales.sign * np.expm1(np.minimum(over_members(np.log(after / before)), 50))
+        return Interval(float(middle), float(min(ends)), float(max(ends)))
 
     def total(self, settings: Float[np.ndarray, "units knobs"]) -> Interval:
         return self._fleet_gain(self._under(settings), self._now, self.outlook.weight.sum(axis=1))

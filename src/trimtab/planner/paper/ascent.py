@@ -19,7 +19,8 @@ _STEPS_A_CALL = 4
 _FIRST_MOVE = 1.0
 # A climb has converged when the slopes of its free knobs, or its next move's promise, are this many reward spreads.
 _FLAT, _STALLED = 1e-3, 1e-6
-# In a race, a start drops out when a better one is this near in the mean knob, or the best is this far ahead after the first call.
+# In a race, a start drops out when a better one is this near (the root mean square over free knobs), or is this far
+# ahead (over the square of the calls made).
 _SAME_HILL, _HOPELESS = 0.28, 0.25
 
 

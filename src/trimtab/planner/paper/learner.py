@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
 from trimtab.planner.paper import sample
-from trimtab.planner.paper.account import Account, logged_shares
+from trimtab.planner.paper.account import Account, beyond_the_log, logged_ends, logged_shares
 from trimtab.planner.paper.contexts import Context, moments, outlook
 from trimtab.planner.paper.grid import Grid
 from trimtab.planner.paper.network import Network
@@ -35,7 +36,7 @@ class Memory:
     seed: int
     window: int
     hold: int
-    moved: list[bool]  # whether each knob took more than one value
+    ends: list[list[float]]  # the least and the greatest logged value of each knob
     logged: list[list[float]]
     notes: list[str]
 
@@ -67,7 +68,7 @@ class PaperLearner:
             seed,
             study.examples.window,
             sample.usual_hold(rows, log.period),
-            (np.ptp(rows.settings, axis=0) > 0).tolist(),
+            logged_ends(rows.settings),
             logged_shares(study.grid, rows.settings),
             notes if len(rows) < total else [],
         )
@@ -78,7 +79,7 @@ class PaperLearner:
         times = moments(log, hold_seconds or self.memory.hold, spec.method.moments)
         ahead = outlook(log, self.scales, self.memory.window, times)
         surface, allowed = Surface.of(self.ensemble, ahead.context, ahead.weight), Allowed(spec, log)
-        low, high = limits(allowed, ~np.array(self.memory.moved)[None, :])
+        low, high = limits(allowed, self._never_moved[None, :])
         # A unit with no usable row has no context.
         low[~ahead.logged] = high[~ahead.logged] = log.current[~ahead.logged]
         contest = Contest(surface, self.grid, self.scales, spec, allowed, low, high)
@@ -99,15 +100,19 @@ class PaperLearner:
             account.curves(self.memory.logged),
             HeldOut(f"{spec.reward.name} in held-out rows", *self.check),
             account.guardrails(settings, spec),
-            self._notes(log, spec),
+            beyond_the_log(settings, log, self.memory.ends, spec) + self._notes(log, spec),
         )
+
+    @property
+    def _never_moved(self) -> np.ndarray:
+        return np.equal(*self.memory.ends)
 
     def _notes(self, log: Log, spec: Spec) -> list[str]:
         notes = [
             _OWN_OPINION,
             "The paper's method treats units as independent, and does not guard the load they serve.",
         ]
-        if still := [name for name, moved in zip(spec.knobs, self.memory.moved, strict=True) if not moved]:
+        if still := list(compress(spec.knobs, self._never_moved)):
             notes.append(f"These knobs never moved in the log, so they keep their values: {', '.join(still)}.")
         if not self.scales.spread[0]:
             notes.append("The reward never varied in the log, so there is nothing to learn.")

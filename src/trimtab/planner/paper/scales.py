@@ -86,7 +86,7 @@ class Scales:
         columns = [_ranked(_numbers(facts[name], units), ranks) for name, ranks in self.numbers.items()]
         for name, known in self.categories.items():
             columns += [_is(facts[name], value).fill_null(False).to_numpy() for value in known]
-        return np.array(columns, np.float32).reshape(len(columns), len(units)).T.copy()
+        return np.stack(columns or [np.zeros(len(units))], axis=1, dtype=np.float32)
 
     def knows(self, column: pl.Series) -> pl.Series:
         """Whether each unit's category is one that the network has an input for."""
