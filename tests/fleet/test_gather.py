@@ -63,7 +63,8 @@ def test_unusable_rows_are_counted_and_still_give_the_current_setting(keys, rows
     log = gather(rows, load_spec(keys | {"frozen": ["D"]}))
     assert sorted(log.left_out.values()) == [1, 1, 1, 1]
     assert np.array_equal(log.current, [[14, 0], [6, np.nan], [7, 1]], equal_nan=True)
-    assert "tilt of 'A' is not a legal" in log.notes[0] and "freezes 'D'" in log.notes[1]
+    said = ["mode has 'legacy'", "tilt of 'A' is not a legal", "freezes 'D'"]
+    assert all(words in note for words, note in zip(said, log.notes, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import ndtri
 
 from trimtab import tune
 from trimtab.errors import InputError
@@ -60,10 +61,16 @@ def test_what_one_arm_takes_from_the_other_is_no_gain_and_no_loss():
     assert total_effect(design, users, handed - 0.05 * design.planned).value == pytest.approx(-0.05)
 
 
+def test_the_looks_of_two_years_together_keep_the_level():
+    days = np.arange(1, 731)
+    scores = np.random.default_rng(0).standard_normal((10_000, len(days)), np.float32).cumsum(axis=1) / np.sqrt(days)
+    errs = (np.abs(scores) > -ndtri([level_on_day(day) / 2 for day in days])).any(axis=1)
+    assert 0.8 * LEVEL < errs.mean() <= LEVEL
+
+
 def test_daily_looks_at_200_trials_with_no_effect_rarely_show_a_gain():
     """Units of very unequal size, with lasting shifts that whole clusters share, and three weeks of looks."""
     rng, alarms, naive = np.random.default_rng(0), 0, 0
-    assert sum(map(level_on_day, range(1, 100_000))) == pytest.approx(LEVEL, rel=1e-3)
     clusters = np.arange(96) // 4
     for _ in range(200):
         weight, level = np.exp(rng.normal(size=(2, 96)) * [[0.8], [0.4]])

@@ -17,7 +17,7 @@ from trimtab.tables.spec import CommonSpec
 
 
 def read_current(
-    source: Any, spec: Spec, fleet: Fleet, options: CommonSpec | None = None
+    source: Any, spec: Spec, fleet: Fleet, options: CommonSpec | None = None, notes: list[str] | None = None
 ) -> tuple[Float[np.ndarray, "units knobs"], Bool[np.ndarray, "units knobs"]]:
     """Each unit's values, and which of them `source` gives. A given value is NaN if it is none of the choices."""
     name = "the current settings"
@@ -40,6 +40,8 @@ def read_current(
             "Name them as the log does."
         )
     frame = table.frame.filter(unit >= 0).select(spec.space.names)
+    if notes is not None:
+        notes += table.notes + spec.space.note_unlisted(frame, table.name)
     values, given = np.full(fleet.current.shape, np.nan), np.zeros(fleet.current.shape, bool)
     values[unit[unit >= 0]] = spec.space.from_frame(frame)
     given[unit[unit >= 0]] = frame.select(pl.all().is_not_null()).to_numpy()

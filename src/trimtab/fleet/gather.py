@@ -58,6 +58,7 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
             frame = frame.with_columns(cells for other in others for cells in other.at(unit, time, sieve.period))
             frame = _with_tabled(frame, spec, units)
             lasts.append(_last_known(frame, [*spec.knobs, *described]))
+            notes += [note for note in spec.space.note_unlisted(frame, table.name) if note not in notes]
             ends += [int(time.min()), int(time.max()) + sieve.period]
             if len(rows := sieve(frame, time)):
                 parts.append(HeldPart(rows) if scratch is None else StoredPart.write(rows, scratch, len(parts)))
@@ -88,7 +89,7 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
         notes=notes,
     )
     if current is not None:
-        live, given = read_current(current, spec, log)
+        live, given = read_current(current, spec, log, notes=notes)
         log = replace(log, current=np.where(given, live, log.current))
         if missing := [units[unit] for unit in np.flatnonzero(~given.all(axis=1))]:
             notes.append(f"The current settings lack values for {listing(missing, 3)}; the log's last ones stand in.")

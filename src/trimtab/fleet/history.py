@@ -116,6 +116,7 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
     values = np.full((len(texts), len(knob), len(spec.space)), np.nan)
     for index, unordered in enumerate(spec.space.unordered):
         rows = np.flatnonzero(knob == index)
+        notes += spec.space.note_unlisted(table.frame[files.value][rows].to_frame(spec.space.names[index]), table.name)
         for which, name in enumerate(texts):
             values[which, rows, index] = _encode(spec.space, index, (table.frame if unordered else parsed)[name][rows])
     events = [_Events(unit, time, values[0], True)]
@@ -134,7 +135,7 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
             files.snapshots, files.unit or spec.unit, files.time or spec.time, columns, spec, units
         )
         events.append(_Events(unit, time, _wide(table.frame, spec.space), files.between_snapshots == "keep"))
-        notes += table.notes
+        notes += table.notes + spec.space.note_unlisted(table.frame, table.name)
     if files.changes:
         with suppress(NoRows):  # nothing has changed yet
             events += _changes(files, spec, units, notes)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, FiniteFloat, StrictBool, StrictInt, 
 from trimtab.errors import InputError
 from trimtab.fleet.objects import check_attribute, check_template
 from trimtab.tables.columns import MISSING, Column
+from trimtab.tables.names import fold, listing
 from trimtab.tables.spec import Strict
 
 _MOST_LEVELS = 100_000
@@ -23,7 +24,7 @@ _SAME = 2e-7
 
 def spelling(text: str) -> str:
     """What stays of a name or a choice whichever way it was typed: `Fair ` is `fair`, and `1.0` is `1`."""
-    text = text.strip().casefold()
+    text = fold(text)
     try:
         return repr(float(text))
     except ValueError:
@@ -165,6 +166,18 @@ class Knobs:
     def to_frame(self, settings: Float[np.ndarray, "rows knobs"]) -> pl.DataFrame:
         settings = np.asarray(settings, dtype=float)
         return pl.DataFrame([self.decode(knob, settings[:, knob]) for knob in range(len(self))])
+
+    def note_unlisted(self, frame: pl.DataFrame, file: str) -> list[str]:
+        """A sentence for each knob of `frame` that has a value which is none of its choices."""
+        notes = []
+        for knob, name in enumerate(self.names):
+            if self.unordered[knob] and name in frame.columns:
+                seen = frame[name].drop_nulls().unique().sort()
+                if len(unlisted := seen.filter(np.isnan(self.encode(knob, seen)))):
+                    notes.append(
+                        f"{file}: {name} has {listing(unlisted, 5)}, which its choices lack. That counts as unknown."
+                    )
+        return notes
 
     def is_listed(self, settings: Float[np.ndarray, "*rows knobs"]) -> np.ndarray:
         """For each value, whether its knob can take it."""

@@ -88,8 +88,9 @@ class Trial:
                 f"{counted(best + 1, 'day')}, when it can show a gain or a loss of {self.detectable[best]:.1%}. "
                 "A week or two with no changes before the start makes it sharper."
             )
+        week = " Allow a week, to see every weekday and to clear noisy guardrails." * (days < 7)
         needed = "1 day is" if days == 1 else f"{days} days are"
-        return f"About {needed} needed to show the promised {self.promised:+.1%}, with a chance of 80%."
+        return f"About {needed} needed to show the promised {self.promised:+.1%}, with a chance of 80%.{week}"
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Write trial.csv, rollback.csv, summary.json, report.html, and the record that an export needs."""

@@ -47,17 +47,16 @@ def _charts(result: "Verification") -> list[Chart]:
     before = gap[:-first][~np.isnan(gap[:-first])]
     gap -= before.mean() if len(before) else 0
     start = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper", "line": {"dash": "dot", "width": 1}}
-    layout = {"xaxis": {"title": {"text": "days since the start"}}, "shapes": [start]}
+    layout = {"xaxis": {"title": {"text": "days since the start"}}, "shapes": [start], "height": 260}
     arms = [
         {"x": days, "y": means[arm], "name": name, "mode": "lines+markers"} for arm, name in ((1, "plan"), (0, "hold"))
     ]
     bars = [{"type": "bar", "x": days, "y": gap}]
     return [
-        Chart({"data": arms, "layout": layout}, f"Mean {result.spec.reward.name} by arm", wide=False),
+        Chart({"data": arms, "layout": layout}, f"Mean {result.spec.reward.name} by arm"),
         Chart(
             {"data": bars, "layout": layout | {"yaxis": {"tickformat": "+.1%"}}},
             "The plan's arm against the held one",
             "Less their usual difference before the start.",
-            wide=False,
         ),
     ]

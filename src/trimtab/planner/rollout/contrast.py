@@ -12,7 +12,7 @@ from trimtab.planner.results import Interval
 
 LEVEL = 0.05
 LONGEST_TRIAL = 56
-_PATIENCE = 7  # half of the level is spent within this many days
+_DAILY_LEVEL = 0.004
 _FEWEST_TO_ADJUST = 15
 _POWER = 0.8416  # the normal quantile for a chance of 80%
 
@@ -47,11 +47,12 @@ class Effect:
 
 
 def level_on_day(day: int) -> float:
-    """The chance of error that the look after this many whole days may use. Over all days they add up to `LEVEL`.
+    """The two-sided level for the look after this many whole days, such that all looks together err at `LEVEL`.
 
-    A plain union bound holds however the days are correlated, and at these lengths is as tight as a mixture bound.
+    It is Pocock's constant boundary for eight weeks, and tightens after that. It is set for days that are independent,
+    the worst case: noise that looks share, such as the baseline's, only makes them agree more.
     """
-    return LEVEL * _PATIENCE / ((day + _PATIENCE - 1) * (day + _PATIENCE))
+    return _DAILY_LEVEL * min(1.0, LONGEST_TRIAL / day) ** 2
 
 
 def mean_effect(design: Design, before: Totals, during: Totals) -> Effect | None:
