@@ -65,7 +65,7 @@ def test_the_looks_of_two_years_together_keep_the_level():
     days = np.arange(1, 731)
     scores = np.random.default_rng(0).standard_normal((10_000, len(days)), np.float32).cumsum(axis=1) / np.sqrt(days)
     errs = (np.abs(scores) > -ndtri([level_on_day(day) / 2 for day in days])).any(axis=1)
-    assert 0.8 * LEVEL < errs.mean() <= LEVEL
+    assert errs.mean() == pytest.approx(LEVEL, abs=3 * np.sqrt(LEVEL / len(errs)))
 
 
 def test_daily_looks_at_200_trials_with_no_effect_rarely_show_a_gain():
