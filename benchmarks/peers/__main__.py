@@ -24,14 +24,9 @@ _HOMES = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=NAMES)
-    for argument in ("log", "spec", "out"):
-        parser.add_argument(argument, type=Path)
-    arguments = parser.parse_args()
-    data = Periods(arguments.log, arguments.spec)
-    module, function = _HOMES[arguments.name]
+def run(name, log, spec, out):
+    data = Periods(log, spec)
+    module, function = _HOMES[name]
     if len(data.unit) > data.units:
         levels, model, choices = getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)(data)
         gain = claimed_gain(data, model, levels)
@@ -39,12 +34,21 @@ def main() -> None:
         levels, gain, choices = data.current, 0.0, {}
     settings = data.values(levels)
     assert data.allowed.is_legal(settings).all()
-    arguments.out.mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
     table = pl.DataFrame([pl.Series(data.spec.unit_name, data.names), *data.spec.space.to_frame(settings)])
-    table.write_csv(arguments.out / "plan.csv")
+    table.write_csv(out / "plan.csv")
     changed = int(np.sum((levels != data.current).any(axis=1)))
     summary = {"units": data.units, "changed": changed, "gain": gain, "choices": choices}
-    (arguments.out / "summary.json").write_text(json.dumps(summary, indent=1))
+    (out / "summary.json").write_text(json.dumps(summary, indent=1))
 
 
-main()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=NAMES)
+    for argument in ("log", "spec", "out"):
+        parser.add_argument(argument, type=Path)
+    run(**vars(parser.parse_args()))
+
+
+if __name__ == "__main__":
+    main()

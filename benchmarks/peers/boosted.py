@@ -107,7 +107,8 @@ def _validate(data, design, held):
     return best
 
 
-def _choose_design(data):
+def _rank_designs(data):
+    """Each design tried with its rounds, the best first. Every trial changes one thing in the best so far."""
     fold, rows = folds(data), len(data.unit)
     used = range(5 if rows < 1500 else 2 if rows < 10_000 else 1)
 
@@ -118,20 +119,22 @@ def _choose_design(data):
     changes = [{"parabolas_first": True}, {"additive": True}, {"random_splits": True}]
     changes += [{"relative": True}] * (not data.in_logs)
     changes += [{"unit_effects": False}, {"sees_level": True}, {"sees_habit": True}, {"leaves": 5}, {"leaves": 31}]
-    best = trial(Design())
+    tried = [trial(Design())]
     for change in changes:
-        best = min(best, trial(replace(best[2], **change)), key=lambda result: result[0])
-    return best[2], best[1]
+        tried = sorted([*tried, trial(replace(tried[0][2], **change))], key=lambda result: result[0])
+    return [(design, rounds) for _, rounds, design in tried]
 
 
 def plan(data):
-    design, rounds = _choose_design(data)
-    rows = np.arange(len(data.unit))
-    bag = [Trees(data, design, rows, seed).grow(rounds).model() for seed in range(np.clip(8000 // len(rows), 1, 5))]
+    ranked, rows = _rank_designs(data), np.arange(len(data.unit))
+    design, rounds = ranked[0]
+    # A small log cannot tell the best few designs apart, and their mean is steadier than any one.
+    members = (ranked[:3] * 2)[: max(9000 // len(rows), 1)]
+    bag = [Trees(data, own, rows, seed).grow(steps).model() for seed, (own, steps) in enumerate(members)]
 
     def model(unit, setting):
         return np.mean([member(unit, setting) for member in bag], axis=0)
 
     radius = choose_radius(data, lambda half: Trees(data, design, half).grow(2 * rounds // 3).model())
-    found = search(data, model, radius, sweeps=1 if design.additive else 2)
+    found = search(data, model, radius, sweeps=1 if all(own.additive for own, _ in members) else 2)
     return found, model, asdict(design) | {"rounds": rounds, "radius": radius}
