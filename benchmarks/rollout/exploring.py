@@ -24,11 +24,11 @@ def with_schedules(spec: Path, schedules: list[Path]) -> Path:
 
 def explore(world, spec, folder, name, days=DAYS, **options):
     """The world after a schedule and its rollback, the schedule, its file, and the true mean reward while it ran."""
-    drawn = tune.draw_schedule(world.log, spec, days, window="00:00", **options)
+    drawn = tune.draw_schedule(world.log, spec, days, **options)
     schedule = drawn.write(folder / name)[0]
     nights = drawn.table.drop("propensity").partition_by("time", include_key=False)
     during = sum(world.mean_reward(night) for night in nights) / days
-    return world.run(drawn.table.drop("propensity"), days), drawn, schedule, during
+    return world.run(pl.concat([drawn.table.drop("propensity"), drawn.rollback]), days + 1), drawn, schedule, during
 
 
 def main():
@@ -47,8 +47,7 @@ def main():
             later, drawn, schedule, during = explore(
                 world, spec, folder, "schedule.csv", share=1, step=args.step, seed=seed
             )
-            # The rollback is loaded at the end, so gains count from the settings that the network began with.
-            plan = tune.run(later.log, with_schedules(spec, [schedule]), current=world.current)[1]
+            plan = tune.run(later.log, with_schedules(spec, [schedule]))[1]
         tried = pl.concat([drawn.table.select(world.current.columns), world.current], how="vertical_relaxed").group_by(
             "cell"
         )

@@ -11,7 +11,7 @@ from benchmarks.rollout.exploring import explore, with_schedules
 from trimtab import tune
 from trimtab.sim import cells
 
-QUIET_DAYS, LONGEST_TRIAL = 2, 14
+QUIET_DAYS, LONGEST_TRIAL = 1, 14
 
 
 def try_plan(world, spec, plan, seed):
@@ -41,7 +41,7 @@ def main():
         for number in (1, 2, 3):
             start = world
             world, _, schedule, during = explore(world, spec, folder, f"schedule-{number}.csv", share=1, model=model)
-            world = world.run(start.current, QUIET_DAYS)
+            world = world.run(days=QUIET_DAYS)
             schedules.append(schedule)
             model, plan = tune.run(world.log, with_schedules(spec, schedules))
             truth = world.score(plan.table).gain

@@ -178,10 +178,10 @@ class Spec(CommonSpec):
         _each_once(roles + others)
         measured = [(name, "a measured value") for name in self.measured_columns()]
         _each_once(roles + measured)
-        for name in self.knobs:
+        for name in (self.unit_name, *self.knobs):
             if name in PLAN_COLUMNS:
                 raise ValueError(
-                    f"a knob cannot be called '{name}', which is a column of the output; rename the column"
+                    f"'{name}' is a column of the output, so no unit or knob can have that name; rename it"
                 )
         if self.time in self.column_kinds():
             raise ValueError(f"the time, '{self.time}', has another use too; pick rows by skip_days or hours")

@@ -44,6 +44,8 @@ class Findings:
     @property
     def verdict(self) -> str:
         gains = self.knobs["detectable_gain"].drop_nulls()
+        if not len(gains) and self.knobs["changes"].sum():
+            return "This log cannot show a knob's effect: it is too short, its reward is flat, or knobs move as one."
         if not len(gains):
             return "This log cannot show any knob's effect within a unit. Vary the settings with `tune explore`."
         spread = f", and {max(gains):.2%} for the hardest" if len(gains) > 1 else ""
@@ -199,7 +201,7 @@ class _Gaps:
         gaps = np.diff(rows.time, append=0) * (np.diff(rows.unit, append=-1) == 0)
         steps = gaps / self.log.period
         # Where rows come at irregular times, only a long silence is a gap.
-        least = 1.5 if (np.abs(steps - 1) < 0.05).sum() > 0.6 * np.count_nonzero(gaps) else 20
+        least = 1.5 if (np.abs(steps - np.rint(steps)) > 0.05).sum() <= 0.05 * np.count_nonzero(gaps) else 20
         self.skipped += int((np.rint(steps[steps > least]) - 1).sum())
         row = gaps.argmax()
         self.longest = max(self.longest, (int(gaps[row]) - self.log.period, int(rows.unit[row]), int(rows.time[row])))

@@ -42,7 +42,7 @@ class Effect:
     held_level: float  # the fleet's mean with no unit on the plan
 
     def interval(self, level: float) -> Interval:
-        half = -stdtrit(self.freedom, level / 2) * self.error
+        half = -float(stdtrit(self.freedom, level / 2)) * self.error
         return Interval(self.value, self.value - half, self.value + half)
 
 
@@ -131,7 +131,7 @@ def _effect(design: Design, weight: np.ndarray, levels: np.ndarray) -> Effect | 
     change = (levels[:, 1] - levels[:, 0]) / held
     error = np.sqrt(np.square(change[1:] - change[0]).sum())
     # Rounding alone must never pass for an effect where the log has no noise.
-    return Effect(round(float(change[0]), 9), float(error), spread[1], float(levels[0, 0]))
+    return Effect(round(float(change[0]), 9), round(float(error), 9), spread[1], float(levels[0, 0]))
 
 
 def _arm_spread(design: Design, weight: np.ndarray) -> tuple[float, float] | None:

@@ -105,7 +105,7 @@ def _errors(knobs: np.ndarray, reward: np.ndarray, unit: np.ndarray, spell: np.n
     inverse = np.linalg.pinv(gram, 1e-9, hermitian=True)
     residual = reward - knobs @ (inverse @ (knobs.T @ reward))
     freedom = len(reward) - len(np.unique(unit)) - np.linalg.matrix_rank(gram)
-    if freedom < 2:
+    if freedom < 2 or np.abs(reward).max() < 1e-9:
         return np.full(len(gram), np.nan)
     pull = (knobs @ inverse) * residual[:, None]
     robust = np.array([np.square(np.bincount(unit if many else spell, column)).sum() for column in pull.T])

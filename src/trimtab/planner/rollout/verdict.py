@@ -43,6 +43,8 @@ def judge(spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days:
     def measured(index: int) -> Effect | None:
         during = totals.during[index]
         before = totals.before[index] if has_baseline else Totals(during.weight, during.weight)
+        # A unit that has gone silent has no mean to compare. It still counts against the served weight.
+        before = Totals(*(side * (during.weight > 0) for side in before))
         return _scaled(mean_effect(design, before, during), stretch)
 
     guards = [
@@ -97,10 +99,10 @@ def _decide(
     def named(*states: str) -> str:
         return " and ".join(guard.name for guard in guards if guard.state in states)
 
+    if gain is None:
+        return "wait", "The log has rows for too few units of an arm. Check that they are up, and in the export."
     if named("broken"):
         return "roll back", f"The plan breaks the guardrail on {named('broken')}."
-    if gain is None:
-        return "wait", "The log has rows for too few of the trial's units to compare the arms."
     if gain.high < 0:
         return "roll back", "The plan does worse than the settings that were held."
     if uptake < _LEAST_UPTAKE:
@@ -109,6 +111,8 @@ def _decide(
         return "wait", "The trial cannot yet tell the plan's gain from none."
     if days < 1:
         return "wait", "The trial has not run a whole day."
+    if unseen := " and ".join(guard.name for guard in guards if guard.change is None):
+        return "wait", f"The plan gains, but the log has too little of {unseen} to check it."
     if named("in doubt"):
         return "wait", f"The plan gains, but {named('in doubt')} may be past its limit."
     if unsure := named("seems to hold"):
