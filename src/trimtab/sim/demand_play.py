@@ -91,10 +91,12 @@ def _truth(world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:
     count = len(step.baseline)
     fading = correlation ** np.arange(1, count + 1)
     effect = step.effect.swapaxes(0, 1)
-    carried, passing = jax.vmap(lambda moved: spread_rebound(rebound, moved, count))(run.moved)
+    carried, passing, returning = jax.vmap(lambda moved: spread_rebound(rebound, moved, count))(run.moved)
     variance = covariance[:, None] * (1 - fading**2)[None, :, None, None]
     baseline = step.baseline.T + jnp.outer(run.lingering * default, fading)
-    return Forecast(baseline, effect, jnp.zeros_like(effect), carried, passing, variance, jnp.zeros_like(variance))
+    return Forecast(
+        baseline, effect, jnp.zeros_like(effect), carried, passing, returning, variance, jnp.zeros_like(variance)
+    )
 
 
 def _round(

@@ -27,7 +27,8 @@ def choose_shares(
         choose = optimistic.chooser(layout, model, state, ahead, problem)
     else:
         # Probing is planning for a response drawn from what is still uncertain. So it obeys every limit, and it fades.
-        doubt = Settings(*model.settings).probe * ahead.effect_spread * request.draws[request.leader].swapaxes(0, 1)
+        uncertain = jnp.minimum(ahead.effect_spread / (jnp.abs(ahead.effect) + 1e-300), 1) * ahead.effect_spread
+        doubt = Settings(*model.settings).probe * uncertain * request.draws[request.leader].swapaxes(0, 1)
         choose = exact.chooser(layout, ahead._replace(effect=ahead.effect + doubt), request, problem)
 
     def plan(price: Array) -> Array:

@@ -19,6 +19,8 @@ from trimtab.steering.state import Array, Layout, Request
 
 TOLERANCE = 1e-4  # in shares: a sweep that moves none by more is the last
 MOST_SWEEPS = 60
+PERSISTENCE = 0.3  # roughly the chance that a wish outlasts the rebound
+GROWTH = 0.15  # and that it grows beyond reach
 
 
 def lowest(constant: Array, slope: Array, curve: Array) -> tuple[Array, Array]:
@@ -26,6 +28,25 @@ def lowest(constant: Array, slope: Array, curve: Array) -> tuple[Array, Array]:
     point = jnp.where(curve > 0, jnp.clip(-slope / jnp.where(curve > 0, 2 * curve, 1), 0, 1), slope + curve < 0)
     segment = jnp.argmin(constant + point * (slope + point * curve))
     return segment, point[segment]
+
+
+def _restraint(forecast: Forecast, request: Request, problem: Problem) -> Float[Array, " periods"]:
+    """How far to stay short of a target, for the sake of periods after the request.
+
+    Their targets are unknown, but the last wish tends to go on. If it is more than can be kept up against the rebound,
+    each unit that is moved now deepens their shortfall by the part of it that returns then.
+    """
+    asked = request.commits > 0
+    within = jnp.cumsum(asked[::-1])[::-1] > 0
+    last = within.sum() - 1
+    wish = ((problem.target - problem.weight @ forecast.baseline) * problem.aimed)[last]
+    reach = jnp.maximum(jnp.sign(wish) * forecast.effect[:, last] * problem.cap[last][None], 0).max(axis=1)
+    part = problem.weight * reach / (problem.weight @ reach + 1e-300)
+    returning = jnp.clip(part @ forecast.returning, 0, 1)
+    later = jnp.clip(returning - 1 + part @ (forecast.passing * within[None, None]).sum(axis=2), 0, returning)
+    lasting = (problem.weight @ reach) * (1 - returning[last])
+    shortfall = jnp.maximum(jnp.abs(wish) - lasting, 0) + GROWTH * jnp.abs(wish)
+    return PERSISTENCE * later * jnp.sign(wish) * shortfall * problem.aimed
 
 
 def chooser(
@@ -46,6 +67,7 @@ def chooser(
     curve = noise[2] + (step * step).sum(axis=2)
     held = jnp.where(request.free[:, None, None], 0, request.held)
     gap = (problem.target - problem.weight @ forecast.expected(held)) * aimed
+    gap -= _restraint(forecast, request, problem)
     leaders = request.free & (request.leader == np.arange(count))
 
     def choose(price: Array) -> Array:

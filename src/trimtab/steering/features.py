@@ -132,7 +132,7 @@ def additive_terms(slots: int, covariates: int) -> Terms:
 
 def explaining_terms(slots: int, covariates: int, seasons: bool) -> Terms:
     """The default's terms for the calendar and the covariates. Spreads are fractions of the load."""
-    parts = [daily(slots, DAY_OFF, 8, 0.05, 1 / 3), daily(slots, MONDAY + 6, 3, 0.025, 1 / 3)]
+    parts = [daily(slots, DAY_OFF, 12, 0.06, 0.6), daily(slots, MONDAY + 6, 5, 0.03, 0.6)]
     parts += [daily(slots, MONDAY + day, int(day in (0, 4)), 0.008) for day in range(5)]
     parts += [daily(slots, HOLIDAY, 0, 0.04), daily(slots, DARK, 1, 0.05)]
     # Less than a year cannot tell the season from the weather, and the drifting shape follows it anyway.

@@ -20,6 +20,7 @@ class Forecast(NamedTuple):
     effect_spread: Float[Array, "groups periods tariffs"]
     carried: Float[Array, "groups periods"]  # the rebound of earlier periods
     passing: Float[Array, "groups periods periods"]  # how load moved in one period shows in each: itself less rebound
+    returning: Float[Array, "groups periods"]  # the fraction of a period's moved load that returns, in all
     noise: Float[Array, "groups periods tariffs tariffs"]  # Γ
     doubt: Float[Array, "groups periods tariffs tariffs"]  # of the estimate: ρ²‖φ‖² in the norm of V⁻¹
 
@@ -32,7 +33,7 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
     """The forecast for consecutive periods, the first of which is the state's next."""
     count = len(contexts.slot)
 
-    def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array]:
+    def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array, Array]:
         smoothed = features.smooth(smoothed, covariates, model.covariate_scale, len(model.hours))
         return smoothed, smoothed
 
@@ -44,11 +45,11 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
 
 
 def spread_rebound(rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int) -> tuple[Array, Array]:
-    """A forecast's `carried` and `passing`, given the load that was moved in the last periods, latest first."""
+    """A forecast's `carried`, `passing` and `returning`, given the load that was moved in the last periods, latest first."""
     lags = len(rebound)
     distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
     returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
-    return -moved @ returns[:lags], np.eye(count) - returns[lags:]
+    return -moved @ returns[:lags], np.eye(count) - returns[lags:], jnp.full(count, rebound.sum())
 
 
 def _group(layout: Layout, model: Model, group: Group, belief: Belief, slot: Array, drivers: Array) -> Forecast:
@@ -68,16 +69,17 @@ def _group(layout: Layout, model: Model, group: Group, belief: Belief, slot: Arr
     doubt = jnp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
     square = (slope**2)[:, None, None]
 
-    carried, passing = jnp.zeros(count), jnp.eye(count)
+    carried, passing, returning = jnp.zeros(count), jnp.eye(count), jnp.zeros(count)
     if len(model.lags):
         effects, rebound = split_response(model, belief.response)
-        carried, passing = spread_rebound(rebound, belief.recent @ effects, count)
+        carried, passing, returning = spread_rebound(rebound, belief.recent @ effects, count)
     return Forecast(
         baseline=baseline,
         effect=direct @ belief.response,
         effect_spread=jnp.sqrt(jnp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
         carried=carried,
         passing=passing,
+        returning=returning,
         noise=square * (group.white[slot][:, None, None] + noise.matrix(belief.noise, layout.tariffs)[None]),
         doubt=doubt + square * variance[:, None, None],
     )

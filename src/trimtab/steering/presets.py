@@ -13,6 +13,7 @@ from trimtab.steering.state import Context, Group, Layout, Model, Preset, Settin
 from trimtab.tariffs.spec import DAY, Method, Spec, seconds
 
 FITTED_DAYS = 730
+GROUP_MOVE_COST = 0.014  # so that groups that hardly respond are not called on for next to nothing
 NEVER = 1e9  # a knee this many units up is never reached: the scale is linear
 FADING_CYCLES, DRIFTING_CYCLES = 6, 24
 LINGERING_HOURS, FADING_DAYS, DRIFTING_DAYS = np.array([1.0, 3.0, 24.0]), 1.5, 30.0
@@ -75,9 +76,10 @@ def fit(
         driver = np.pad(terms.driver, (0, len(groups[0].decay) - len(terms.driver)), constant_values=features.ONE)
     weight = sizes / sizes.sum()
     typical = weight @ np.array([np.abs(past.load).mean() for past in pasts])
+    move_cost = GROUP_MOVE_COST * (len(sizes) > 1 and not paper) if spec.move_cost is None else spec.move_cost
     settings = Settings(
         allowance=spec.max_dear_time,
-        move_cost=(spec.move_cost * typical) ** 2,
+        move_cost=(move_cost * typical) ** 2,
         probe=method.probe,
         response_decay=1.0 if paper else np.exp(-0.02 * DAY / slots / seconds(method.response_memory)),
         floor=min(0.0, 1.25 * min(past.load.min() for past in pasts)),

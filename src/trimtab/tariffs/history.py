@@ -42,9 +42,9 @@ def read_history(source: Any, spec: Spec) -> History:
         columns += [Column(spec.group, "text"), Column(spec.size, "number")]
     key = [spec.time, *([spec.group] if spec.group else [])]
     rows = read_rows(source, [column for column in columns if column.name not in joined], spec, key)
-    grid = _find_grid(rows, spec)
+    grid = find_grid(rows, spec)
     for join in spec.join:
-        _join(rows, spec, join, grid)
+        join_file(rows, spec, join, grid)
     rows.leave_out(np.isnan(rows.columns[spec.load]), f"no {spec.load!r}")
     for name in spec.covariates:
         rows.leave_out(np.isnan(rows.columns[name]), f"no {name!r}")
@@ -68,7 +68,7 @@ def _usual_step(stamps: np.ndarray) -> int:
     return round(steps[counts.argmax()] / 1e6) if len(steps) else 0
 
 
-def _find_grid(rows: Rows, spec: Spec) -> Grid:
+def find_grid(rows: Rows, spec: Spec) -> Grid:
     period = seconds(spec.period) if spec.period else _usual_step(rows.stamps)
     if not SHORTEST_PERIOD <= period <= LONGEST_PERIOD or DAY % period:
         raise InputError(
@@ -94,7 +94,7 @@ def _find_grid(rows: Rows, spec: Spec) -> Grid:
     return Grid(int(rows.stamps[0] // 10**6), period)
 
 
-def _join(rows: Rows, spec: Spec, join: Join, grid: Grid) -> None:
+def join_file(rows: Rows, spec: Spec, join: Join, grid: Grid) -> None:
     """A tariff holds through its own period. A covariate is interpolated, across gaps of up to six hours."""
     columns = [
         Column(theirs, "text", True, spec.tariffs) if ours == spec.tariff else Column(theirs, "number")

@@ -102,7 +102,7 @@ class Spec(CommonSpec):
     max_share: dict[str, Share] = {}
     barred: dict[str, list[Annotated[str, AfterValidator(_window)]]] = {}
     min_duration: Duration | None = None
-    move_cost: NotNegative = 0.0
+    move_cost: NotNegative | None = None
     join: list[Join] = []
     method: Method = Method()
 
