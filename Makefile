@@ -18,6 +18,7 @@ demo: .venv/installed
 
 # One script that fails does not stop the others.
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q src
 	@status=0; for name in $(SPEED); do \
 		echo "== $$name"; .venv-bench/bin/python -m benchmarks.speed.$$name || status=1; \
 	done; exit $$status

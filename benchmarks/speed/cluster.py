@@ -3,7 +3,7 @@
     python -m benchmarks.speed.cluster [--cells 2945]
 
 Each job runs on an executor that does its tasks one by one and measures them. What is left of the job's time stays
-on the client, however many workers there are.
+on the client, however many workers there are. Times are processor seconds, compiling included.
 """
 
 import argparse
@@ -30,11 +30,11 @@ class Measuring(Executor):
         self.packing = 0.0
 
     def submit(self, task, /):
-        start = time.perf_counter()
+        start = time.process_time()
         result = task()
-        done = time.perf_counter()
+        done = time.process_time()
         size = sum(len(cloudpickle.dumps(each, pickle.HIGHEST_PROTOCOL)) for each in (task, result))
-        self.packing += time.perf_counter() - done
+        self.packing += time.process_time() - done
         function = task.func
         self.tasks[getattr(function, "__name__", type(function).__name__).strip("_")].append((done - start, size))
         future = Future()
@@ -44,8 +44,9 @@ class Measuring(Executor):
 
 def report(work, job):
     executor = Measuring()
+    start = time.process_time()
     timing = measure(lambda: job(executor))
-    total = timing.seconds - executor.packing
+    total = time.process_time() - start - executor.packing
     shared = sum(seconds for tasks in executor.tasks.values() for seconds, _ in tasks)
     kinds = "; ".join(
         f"{len(tasks)} x {name} of {np.median(tasks, axis=0)[0]:.2f} s and {np.median(tasks, axis=0)[1] / 1e6:.1f} MB"

@@ -43,7 +43,7 @@ def test_newer_and_foreign_files(tmp_path):
         archive.from_bytes(STORED, "model", 1)
     with pytest.raises(InputError, match="a Trimtab model, not a checkpoint"):
         archive.from_bytes(STORED, "checkpoint", 2)
-    for data in (pickle.dumps(Trap()), safetensors.numpy.save({"weights": np.ones(2)}), b"cell,time\n"):
+    for data in (pickle.dumps(Trap()), safetensors.numpy.save({"weights": np.ones(2)}), b"SQLite format 3" + STORED):
         with pytest.raises(InputError, match="not a Trimtab model"):
             archive.from_bytes(data, "model", 2)
     assert not (tmp_path / "ran").exists()

@@ -181,6 +181,7 @@ def test_a_column_of_no_stated_kind(saved):
     bands = read(saved("band\n800\n1800\nn78\n"), [Column("band", "auto")], [])
     assert bands.frame["band"].to_list() == ["800", "1800", "n78"]
     assert "'n78' is not a number" in bands.notes[0]
+    assert "'30 m' is not" in read(saved("height\n30 m\n35 m\n"), [Column("height", "auto")], []).notes[0]
     with pytest.raises(InputError, match=r"row 22.*'3O' is not a number"):
         read(saved("\n".join(["height", *map(str, range(20)), "3O"])), [Column("height", "auto")], [])
 

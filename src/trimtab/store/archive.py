@@ -36,7 +36,8 @@ def from_bytes(data: bytes, kind: str, newest_version: int, name: str = "the sto
     try:
         tensors = safetensors.numpy.load(data)
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
-        raise (damaged if b'"trimtab.' in data or b'{"array.' in data[:32] else foreign) from None
+        ours = data[10:18].startswith((_ARRAY.encode(), b"trimtab."))  # how the first name in its index begins
+        raise (damaged if ours else foreign) from None
     if _HEADER not in tensors and _CHECKSUM not in tensors:
         raise foreign
     if tensors.pop(_CHECKSUM, np.empty(0)).tobytes() != _checksum(tensors):

@@ -83,9 +83,10 @@ def _refuse_contradictions(rows: pl.DataFrame, key: Sequence[str], values: Seque
     name = next(name for name in values if first[name] != second[name])
     what = " and ".join(f"{each} {quote(str(first[each]))}" for each in key)
     other = "" if first[FILE] == second[FILE] else f"{second[FILE]}, "
-    hint = " If these are local times, set `timezone` in the spec." if zone == "UTC" else ""
+    times = [first[each] for each in key if pair.schema[each] == pl.Datetime]
+    at_clock_change = zone == "UTC" and any(time.isoweekday() == 7 and time.hour < 4 for time in times)
     raise InputError(
         f"{first[FILE]}, row {first[ROW]} and {other}row {second[ROW]}: both are for {what}, but {quote(name)} is "
         f"{quote(first[name])} in one and {quote(second[name])} in the other. Remove the wrong row."
-        + (hint if pl.Datetime in [pair.schema[each] for each in key] else "")
+        + (" If these are local times, set `timezone` in the spec." if at_clock_change else "")
     )

@@ -55,7 +55,7 @@ def holds_numbers(pieces: Sequence[Piece], name: str, notes: list[str]) -> bool:
     numbers = values.select(_plain(name).is_finite().sum()).item() + len(odd) - len(words)
     if len(words) <= numbers / 10:  # a slip among many numbers is to be corrected, not made a category
         return True
-    if len(words) <= numbers:
+    if len(words) <= numbers or words.str.contains(r"^\s*[+-]?[0-9.,]+\s*[^0-9]{1,4}$").all():  # such as "30 m"
         notes.append(f"Column {quote(name)} is read as categories, because {quote(words[0])} is not a number.")
     return False
 

@@ -68,7 +68,8 @@ def export_events(
     times = read_rows(header, [Column("time", "time"), Column("title", "text")], spec, ["time"])
     times.name = table.name
     starts = grid.times(place(times, spec, grid, tracker.timeline.ledger.length)).tolist()
-    alike = table.frame.group_by(*times.columns["title"], maintain_order=True).agg(CUSTOMER)
+    coded = table.frame.cast(dict.fromkeys(titles, pl.Enum(spec.tariffs)))  # a byte a cell to group by
+    alike = coded.group_by(*times.columns["title"], maintain_order=True).agg(CUSTOMER)
     events: list[dict[str, Any]] = []
     for *schedule, customers in alike.iter_rows():
         intervals = openadr.price_intervals(starts, grid.period, [prices[tariff] for tariff in schedule])

@@ -26,7 +26,7 @@ FOLDER_KIND = "groups"
 
 @dataclass(frozen=True)
 class Grouping:
-    """Groups are named g1, g2, ... from the most responsive down, or the largest load where no response is known."""
+    """Groups are named g1, g2, ... from the most responsive down, and then from the largest load."""
 
     members: pl.DataFrame  # a row per meter: its group, mean load and response
     summary: pl.DataFrame  # a row per group
@@ -68,12 +68,11 @@ def group_meters(readings: Any, spec: SpecSource, meter: str = CUSTOMER, groups:
     )
     response = grouping.shrink(effects, variances)
     group = grouping.cluster(profiles, effects, variances, groups, seed)
-    sizes = np.bincount(group)
-    merit = np.bincount(group, profiles.mean(axis=1) if np.isnan(response).all() else response) / sizes
-    group = np.argsort(np.argsort(-merit, kind="stable"))[group]
-
-    names = pl.Series(grouped.group, [f"g{number + 1}" for number in range(len(sizes))])
     figures = {"mean_load": profiles.mean(axis=1), "response": response}
+    means = [np.nan_to_num(np.bincount(group, values) / np.bincount(group)).round(9) for values in figures.values()]
+    group = np.argsort(np.lexsort(np.negative(means)))[group]
+
+    names = pl.Series(grouped.group, [f"g{number + 1}" for number in range(group.max() + 1)])
     members = pl.DataFrame({CUSTOMER: meters.names, names.name: names.gather(group)} | figures, nan_to_null=True)
     summary = pl.DataFrame(
         {names.name: names, keys["size"]: np.bincount(group)}
@@ -134,7 +133,7 @@ def _notes(
     notes, known = [], np.isfinite(variances)
     if (found := group.max() + 1) < asked:
         notes.append(
-            f"There are {found} groups, not {asked}: a group needs at least {grouping.LEAST_MEMBERS} like meters."
+            f"Only {found} of {asked} groups could be formed: a group needs at least {grouping.LEAST_MEMBERS} like meters."
         )
     if silent := len(meters.names) - len(np.unique(meters.meter)):
         notes.append(f"{silent:,} meters have no usable reading, and are placed as average ones.")
