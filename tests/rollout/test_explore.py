@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,7 +8,7 @@ from trimtab import tune
 from trimtab.errors import InputError
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
+from trimtab.fleet.spec import Spec, load_spec
 from trimtab.planner.results import Curve
 from trimtab.planner.rollout.probes import draw_probes
 
@@ -35,7 +37,8 @@ def test_propensities_are_the_frequencies(world):
 def test_the_fit_gets_the_propensities_and_the_cost_is_measured(world, tmp_path):
     drawn = tune.draw_schedule(world.log, world.spec, 4, share=0.5, step=0.5, window="00:00")
     spec = load_spec(world.spec | {"schedule": drawn.write(tmp_path / "s.csv")[0]})
-    later = world.run(drawn.table, 4)
+    (tmp_path / "s.csv").unlink()
+    spec, later = Spec.from_meta(json.loads(json.dumps(spec.to_meta()))), world.run(drawn.table, 4)
     given = gather(later.log, spec).rows().propensity
     assert np.sort(given[~np.isnan(given)]) == pytest.approx(np.sort(np.repeat(drawn.table["propensity"], 24)))
     truth = np.mean([world.score(night.drop("time")).gain for night in drawn.table.partition_by("time")])

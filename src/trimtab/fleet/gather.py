@@ -11,7 +11,7 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.fleet.current import read_current
 from trimtab.fleet.expression import Formula
-from trimtab.fleet.history import History, positions, read_schedule, read_settings
+from trimtab.fleet.history import History, positions, read_settings, replay_schedule
 from trimtab.fleet.log import Log, Neighbours, Rows
 from trimtab.fleet.parts import TIME, UNIT, HeldPart, Scratch, StoredPart, assign_parts, split
 from trimtab.fleet.rates import OtherCounters, usual_period
@@ -40,7 +40,7 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
     part_of_unit = assign_parts(counts["len"].cast(pl.Int64).to_numpy(), part_rows)
     scratch = Scratch() if part_of_unit[-1] >= _PARTS_IN_MEMORY else None
     history = read_settings(spec.settings, spec, units, notes) if spec.settings else None
-    schedule = read_schedule(spec, units) if spec.schedule else None
+    schedule = replay_schedule(spec, units)
     others = [OtherCounters.read(each, spec, units, notes) for each in spec.counter_tables]
     described = [name for name in spec.fact_kinds() if name not in tabled]
 
@@ -66,7 +66,7 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
     if not parts:
         why = "; ".join(f"{count:,}: {reason}" for reason, count in sieve.left_out.most_common())
         raise InputError(f"{table.name}: no row is usable ({why}). Correct the log or the spec.")
-    if schedule is not None and not sieve.scheduled:
+    if spec.schedule and not sieve.scheduled:
         notes.append("No row of the log ran a setting of the schedule, so the schedule's propensities are not used.")
 
     last = pl.concat(lasts)

@@ -14,7 +14,6 @@ from trimtab.fleet.sources import ONLY_UNIT
 from trimtab.fleet.spec import SettingsFiles, Spec
 from trimtab.tables.names import fold, listing
 from trimtab.tables.read import Column, NoRows, Table, read_table
-from trimtab.tables.spec import CommonSpec
 
 _EARLIEST = -(1 << 38)
 
@@ -70,7 +69,7 @@ def _read(
     unit: str | None,
     time: str,
     columns: list[Column],
-    spec: CommonSpec,
+    spec: Spec,
     units: Sequence[str],
     key: str = "",
 ) -> tuple[Table[pl.DataFrame], np.ndarray, np.ndarray]:
@@ -142,12 +141,13 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
     return _replay(events) if events else None
 
 
-def read_schedule(spec: Spec, units: Sequence[str]) -> History:
-    """The scheduled knobs, and in a last column the chance that they had of being drawn."""
-    columns = [*spec.space.columns(), Column("propensity", "number")]
-    table, unit, time = _read(spec.schedule, spec.unit_name, spec.time, columns, spec.for_output(), units)
-    chance = table.frame["propensity"].fill_null(np.inf).to_numpy()
-    return _replay([_Events(unit, time, np.column_stack([_wide(table.frame, spec.space), chance]), True)])
+def replay_schedule(spec: Spec, units: Sequence[str]) -> History | None:
+    """The scheduled knobs, and in a last column the chance that they had of being drawn. None if no unit has any."""
+    table = spec.schedule_table
+    if table is None or (unit := positions(table[spec.unit_name], units)).max() < 0:
+        return None
+    values = np.column_stack([_wide(table, spec.space), table["propensity"].fill_null(np.inf).to_numpy()])
+    return _replay([_Events(unit, table[spec.time].cast(pl.Int64).to_numpy(), values, True)])
 
 
 def _replay(events: list[_Events]) -> History:

@@ -137,6 +137,7 @@ class _Loaded:
     space: Knobs
     neighbours: pl.DataFrame | None = None
     facts: pl.DataFrame | None = None
+    schedule: pl.DataFrame | None = None
 
 
 class Spec(CommonSpec):
@@ -226,6 +227,11 @@ class Spec(CommonSpec):
         return self._side.facts
 
     @property
+    def schedule_table(self) -> pl.DataFrame | None:
+        """The time in seconds since 1970, the unit, the knobs and `propensity`."""
+        return self._side.schedule
+
+    @property
     def names_objects(self) -> bool:
         return bool(self.export.object or any(knob.object for knob in self.knobs.values()))
 
@@ -278,6 +284,7 @@ class Spec(CommonSpec):
             "profiles": None if profiles is None else profiles.tolist(),
             "neighbours": to_lists(self.neighbour_table),
             "facts": to_lists(self.fact_table),
+            "schedule": to_lists(self.schedule_table),
         }
 
     @classmethod
@@ -285,7 +292,7 @@ class Spec(CommonSpec):
         spec = cls.model_validate(meta["keys"])
         profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
         space = replace(Knobs.of(spec.knobs), profiles=profiles)
-        spec._loaded = _Loaded(space, from_lists(meta["neighbours"]), from_lists(meta["facts"]))
+        spec._loaded = _Loaded(space, *(from_lists(meta.get(name)) for name in ("neighbours", "facts", "schedule")))
         return spec
 
 
@@ -318,7 +325,7 @@ def from_lists(columns: list[list[Any]] | None) -> pl.DataFrame | None:
 
 
 def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
-    """Read a spec with its neighbours, profiles and static table. Settings and schedules are read with each log."""
+    """Read a spec with its side files. Settings and counter tables grow with the log, and are read with it."""
     if isinstance(source, Spec) and source._loaded is not None:
         return source
     spec, folder = read_spec(source, Spec)
@@ -340,7 +347,7 @@ def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
         space = space.with_profiles(table.frame, table.name)
     neighbours = _read_neighbours(folder / spec.neighbours, spec) if spec.neighbours else None
     facts = _read_facts(anchored(spec.static_table), spec) if spec.static_table else None
-    spec._loaded = _Loaded(space, neighbours, facts)
+    spec._loaded = _Loaded(space, neighbours, facts, _read_schedule(spec, space) if spec.schedule else None)
     return spec
 
 
@@ -352,6 +359,17 @@ def _read_neighbours(path: Path, spec: Spec) -> pl.DataFrame:
     for unit, neighbour, value in pairs.filter(pl.col("weight") < 0).head(1).rows():
         raise InputError(f"{table.name}: the weight of '{neighbour}' on '{unit}' is {value:g}. Use 0 or more.")
     return pairs.filter(pl.col("unit") != pl.col("neighbour"), pl.col("weight") > 0).sort("unit", "neighbour")
+
+
+def _read_schedule(spec: Spec, space: Knobs) -> pl.DataFrame:
+    columns = [
+        Column(spec.time, "time"),
+        Column(spec.unit_name, "text"),
+        *space.columns(),
+        Column("propensity", "number"),
+    ]
+    frame = read_table(spec.schedule, columns, spec.for_output(), key=[spec.time, spec.unit_name]).frame
+    return frame.with_columns(pl.col(spec.time).dt.epoch("s").cast(pl.Float64))
 
 
 def _read_facts(files: list[str], spec: Spec) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trimtab.fleet.history import read_schedule
+from trimtab.fleet.history import replay_schedule
 from trimtab.fleet.log import Log
 from trimtab.fleet.moments import shown
 from trimtab.fleet.rates import DAY
@@ -14,9 +14,9 @@ from trimtab.planner.rollout.tally import tally
 
 def exploring_cost(log: Log, spec: Spec) -> list[str]:
     """A sentence on the latest schedule that the log covers, or none."""
-    if not spec.schedule:
+    schedule = replay_schedule(spec, log.units)
+    if schedule is None:
         return []
-    schedule = read_schedule(spec, log.units)
     nights = np.unique(schedule.time[schedule.time < log.end])
     if not len(nights):
         return []
