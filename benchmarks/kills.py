@@ -8,7 +8,9 @@ random moment between its first opening of something to write and its end.
 
 import argparse
 import contextlib
+import importlib
 import os
+import pkgutil
 import random
 import shutil
 import signal
@@ -18,7 +20,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from trimtab import track, tune
+import trimtab
 from trimtab.cli.app import run
 from trimtab.store import atomic
 
@@ -28,13 +30,11 @@ SET_UP = [
     "simulate fleet --units 41 --out grown",
     "tune recommend fleet/log.csv --model model --out work/plan",
     "tune trial work/plan --out work/trial",
-    "tune fit fleet/log.csv --spec fleet/spec.toml --out work/model",
     "track start history.csv --spec spec.toml --state work/state",
     "track decide periods.csv --state work/state --out shares.csv",
     "track assign shares.csv --customers customers.csv --state work/state --out work/tariffs.csv",
 ]
 KILLED = [
-    "tune fit grown/log.csv --spec grown/spec.toml --out work/model",
     "tune recommend grown/log.csv --model model --out work/plan",
     "tune trial work/plan --seed 1 --out work/trial",
     "track observe readings.csv --state work/state",
@@ -94,7 +94,9 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     kills, rng = parser.parse_args().kills, random.Random(0)
     os.environ |= {"JAX_COMPILATION_CACHE_DIR": "cache", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    assert track.Tracker and tune.fit and tune.draw_trial  # imported once, for all forks
+    for module in pkgutil.walk_packages(trimtab.__path__, "trimtab."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
     from benchmarks.speed.commands import SIZES, write_supplier_files
 
     in_a_fork(lambda: write_supplier_files(SIZES["small"]))

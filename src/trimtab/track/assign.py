@@ -82,7 +82,7 @@ def assign_tariffs(shares: Any, customers: Any, tracker: "Tracker", seed: int = 
     tariffs = np.full((periods, len(frame)), spec.default_index, np.uint8)
     given = np.zeros((periods, max(len(groups), 1), len(spec.tariffs)))
     for number in range(given.shape[1]):
-        everyone = np.count_nonzero(group == number)
+        everyone = int(np.count_nonzero(group == number))
         if not everyone:
             raise InputError(f"{people.name}: no customer is in group {quote(groups[number])}. List every customer.")
         ring = order[((group == number) & willing)[order]]
