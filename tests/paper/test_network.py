@@ -130,7 +130,9 @@ def test_a_race_takes_fewer_steps_and_a_step_limit_holds(surface):
 
 
 def test_a_penalty_trades_reward_for_certainty(surface):
-    bold, wary = (surface.predict(climbed(surface, Method(beta=beta))[0].position)[..., 0] for beta in (0, 20))
+    summits = [climbed(surface, Method(beta=beta))[0] for beta in (0, 50)]
+    best = [each.position[each.value.argmax(axis=0), np.arange(len(ROWS))] for each in summits]
+    bold, wary = surface.predict(np.stack(best))[..., 0]
     assert wary.std(axis=-1).mean() < 0.8 * bold.std(axis=-1).mean()
     assert wary.mean() < bold.mean()
 

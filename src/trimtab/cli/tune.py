@@ -110,6 +110,7 @@ def _print_plan(plan: "Plan", folder: Path) -> None:
     say(plan.verdict)
     for rail in plan.proposal.guardrails if plan.summary["changed"] else ():
         doubt = "" if rail.resolved else " The log cannot tell whether it holds."
-        say("Guardrail {}: {:+.1%} ({:+.1%} to {:+.1%}).{}".format(rail.name, *rail.change, doubt))
+        change, low, high = rail.change
+        say(f"Guardrail {rail.name}: {change:+.1%} ({low:+.1%} to {high:+.1%}).{doubt}")
     print_reading(plan.summary["left_out"], plan.summary["notes"])
     say(f"Wrote {folder / 'plan.csv'} and {folder / 'report.html'}")

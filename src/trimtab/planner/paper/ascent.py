@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from trimtab.fleet.method import Method
 from trimtab.planner.paper.blocks import in_blocks, side_by_side
-from trimtab.planner.paper.network import Dense, Head
+from trimtab.planner.paper.network import Dense, Either, Head
 from trimtab.planner.paper.surface import State, Surface, objective, outcomes
 
 _UNITS_A_TASK = 1536
@@ -27,16 +27,16 @@ _SAME_HILL, _HOPELESS = 0.28, 0.25
 class Climb(NamedTuple):
     """One start of one unit."""
 
-    position: Float[Array, " positions"]
-    low: Float[Array, " positions"]
-    high: Float[Array, " positions"]
-    value: Float[Array, ""]
-    slope: Float[Array, " positions"]
-    metric: Float[Array, "positions positions"]  # the inverse of the curvature met so far
-    direction: Float[Array, " positions"]
-    rate: Float[Array, ""]  # the paper's α
-    steps: Int[Array, ""]
-    done: Array
+    position: Float[Either, " positions"]
+    low: Float[Either, " positions"]
+    high: Float[Either, " positions"]
+    value: Float[Either, ""]
+    slope: Float[Either, " positions"]
+    metric: Float[Either, "positions positions"]  # the inverse of the curvature met so far
+    direction: Float[Either, " positions"]
+    rate: Float[Either, ""]  # the paper's α
+    steps: Int[Either, ""]
+    done: Either
 
 
 class Summits(NamedTuple):

@@ -24,7 +24,7 @@ def in_blocks(function: Callable[[Any], Any], rows: Any, size: int = BLOCK) -> A
         return np.concatenate([leaf[start:], np.zeros((start + size - count, *leaf.shape[1:]), leaf.dtype)])
 
     starts = range(0, max(count, 1), size)
-    results = [function(shape.unflatten([block(leaf, start) for leaf in leaves])) for start in starts]
+    results = [function(jax.tree.unflatten(shape, [block(leaf, start) for leaf in leaves])) for start in starts]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 

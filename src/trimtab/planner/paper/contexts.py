@@ -92,4 +92,4 @@ def outlook(log: Log, scales: Scales, window: int, times: Int[np.ndarray, " mome
         guardrail_weight[units] = np.nan_to_num(rows.guardrail_weights[nearest]).mean(axis=1)
     clock, static = scales.clock(times + log.utc_offset), scales.static(log.facts, log.units)
     context = Context(np.tile(clock, (shape[0], 1, 1)), np.repeat(static[:, None], shape[1], axis=1), history)
-    return Outlook(context, weight, guardrail_weight, weight.any(axis=1))
+    return Outlook(context, weight, guardrail_weight, weight.sum(axis=1) > 0)

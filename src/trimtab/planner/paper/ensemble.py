@@ -50,8 +50,9 @@ class Lessons:
 
 
 def _errors(network: Network, batch: Batch) -> Float[Array, "rows twins outcomes"]:
-    def row(context: Context, positions: Array) -> Array:
-        return jax.vmap(partial(network.head, network.body(context)))(positions)
+    def row(context: Context, positions: np.ndarray) -> Array:
+        state = network.body(context)
+        return jax.vmap(lambda twin: network.head(state, twin))(positions)
 
     return jax.vmap(row)(batch.context, batch.positions) - jnp.nan_to_num(batch.outcomes)
 

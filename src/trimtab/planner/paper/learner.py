@@ -105,7 +105,7 @@ class PaperLearner:
 
     @property
     def _never_moved(self) -> np.ndarray:
-        return np.equal(*self.memory.ends)
+        return np.ptp(self.memory.ends, axis=0) == 0
 
     def _notes(self, log: Log, spec: Spec) -> list[str]:
         notes = [

@@ -2,34 +2,37 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from trimtab.planner.paper.contexts import Context
 
-Weights = Array | np.ndarray
+Either = Array | np.ndarray
 
 
+@jax.jit
 def sigmoid(value: Array) -> Array:
     """By way of tanh, which XLA computes sooner than an exponential and a division."""
     return 0.5 + 0.5 * jnp.tanh(0.5 * value)
 
 
+@jax.jit
 def silu(value: Array) -> Array:
     return value * sigmoid(value)
 
 
 class Dense(NamedTuple):
-    weight: Float[Weights, "inputs outputs"]
-    bias: Float[Weights, " outputs"]
+    weight: Float[Either, "inputs outputs"]
+    bias: Float[Either, " outputs"]
 
     @classmethod
     def random(cls, inputs: int, outputs: int, rng: np.random.Generator, gain: float = 1.0) -> "Dense":
         weight = rng.normal(0, gain / np.sqrt(max(inputs, 1)), (inputs, outputs))
         return cls(weight.astype(np.float32), np.zeros(outputs, np.float32))
 
-    def __call__(self, inputs: Float[Weights, " inputs"]) -> Float[Array, " outputs"]:
+    def __call__(self, inputs: Float[Either, " inputs"]) -> Float[Array, " outputs"]:
         return jnp.dot(inputs, self.weight) + self.bias
 
 
@@ -39,7 +42,7 @@ class Gru(NamedTuple):
     of_input: Dense
     of_memory: Dense
 
-    def __call__(self, history: Float[Weights, "window counters"]) -> Float[Array, " width"]:
+    def __call__(self, history: Float[Either, "window counters"]) -> Float[Array, " width"]:
         memory = jnp.zeros(len(self.of_memory.weight), jnp.float32)
         for step, counters in enumerate(history):
             # The first memory is zero, which saves a product.
@@ -67,13 +70,13 @@ class Body(NamedTuple):
 
 class Head(NamedTuple):
     knobs: Dense
-    join: Float[Weights, "width width"]  # the knobs' half
+    join: Float[Either, "width width"]  # the knobs' half
     output: Dense
 
     def __call__(
-        self, state: Float[Weights, " width"], positions: Float[Weights, " positions"]
+        self, state: Float[Either, " width"], positions: Float[Either, " positions"]
     ) -> Float[Array, " outcomes"]:
-        hidden = silu(state + jnp.dot(silu(self.knobs(positions)), self.join))
+        hidden = silu(jnp.dot(silu(self.knobs(positions)), self.join) + state)
         # Written as a sum, this narrow product fuses with the activation.
         return jnp.stack([jnp.sum(hidden * column) for column in self.output.weight.T]) + self.output.bias
 

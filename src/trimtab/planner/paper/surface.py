@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from trimtab.planner.paper.blocks import BLOCK, in_blocks
+from trimtab.planner.paper.blocks import in_blocks
 from trimtab.planner.paper.contexts import Context
-from trimtab.planner.paper.network import Body, Head, Network
+from trimtab.planner.paper.network import Body, Either, Head, Network
 
 
 class State(NamedTuple):
@@ -26,13 +26,14 @@ def outcomes(heads: Head, state: State, positions: Float[Array, " positions"]) -
     """One unit's outcomes under one setting, averaged over the moments."""
 
     def member(head: Head, encoded: Float[Array, "moments width"]) -> Array:
-        return sum((share * head(moment, positions) for share, moment in zip(state.share, encoded, strict=True)), 0.0)
+        parts = [share * head(moment, positions) for share, moment in zip(state.share, encoded, strict=True)]
+        return sum(parts[1:], parts[0])
 
     return jax.vmap(member, in_axes=(0, 1))(heads, jnp.asarray(state.encoded))
 
 
-def objective(rewards: Float[Array, "*batch members"], beta: float | Array) -> Float[Array, "*batch"]:
-    """μ - β·σ, the paper's equation 6, for NumPy and JAX arrays alike. The small term keeps σ differentiable."""
+def objective(rewards: Float[Either, "*batch members"], beta: float | Array) -> Float[Either, "*batch"]:
+    """μ - β·σ, the paper's equation 6. The small term keeps σ differentiable."""
     return rewards.mean(axis=-1) - beta * (rewards.var(axis=-1) + 1e-10) ** 0.5
 
 
@@ -73,10 +74,12 @@ class Surface:
     def predict(
         self, positions: Float[np.ndarray, "*batch units positions"]
     ) -> Float[np.ndarray, "*batch units members outcomes"]:
+        if not len(self):
+            return np.zeros((*positions.shape[:-1], *self.heads.output.bias.shape), np.float32)
         heads, flat = jax.device_put(self.heads), positions.reshape(-1, positions.shape[-1])
 
         def block(rows: tuple[np.ndarray, np.ndarray]) -> Array:
             return _predict(heads, (self.state.take(rows[0]), rows[1]))
 
-        predicted = in_blocks(block, (np.arange(len(flat)) % len(self), flat), BLOCK)
+        predicted = in_blocks(block, (np.arange(len(flat)) % len(self), flat))
         return predicted.reshape(*positions.shape[:-1], *predicted.shape[1:])
