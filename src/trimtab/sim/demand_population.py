@@ -50,7 +50,13 @@ def population(
         frames.append(
             pl.DataFrame(columns | {"tariff": tariff, "temperature": temperature.round(1), "kwh": load.round(5)})
         )
-    spec = {"time": "time", "clock": "Europe/London", "load": "kwh", "tariff": "tariff", "tariffs": TARIFFS}
+    spec: dict[str, Any] = {
+        "time": "time",
+        "clock": "Europe/London",
+        "load": "kwh",
+        "tariff": "tariff",
+        "tariffs": TARIFFS,
+    }
     spec |= {"default": "Normal", "covariates": ["temperature"], "max_dear_time": 0.25, "prices": [8.0, 12.0, 18.0]}
     return pl.concat(frames).sort("time", maintain_order=True), spec | (
         {"group": "group", "size": "homes"} if groups > 1 else {}

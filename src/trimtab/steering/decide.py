@@ -29,7 +29,10 @@ def choose_shares(
         # Probing is planning for a response drawn from what is still uncertain. So it obeys every limit, and it fades.
         uncertain = jnp.minimum(ahead.effect_spread / (jnp.abs(ahead.effect) + 1e-300), 1) * ahead.effect_spread
         doubt = Settings(*model.settings).probe * uncertain * request.draws[request.leader].swapaxes(0, 1)
-        choose = exact.chooser(layout, ahead._replace(effect=ahead.effect + doubt), request, problem)
+        # No probe tries a tariff against its purpose, unless that is what it has been seen to do.
+        side = np.sign(layout.default - np.arange(layout.tariffs))[None, None]
+        drawn = jnp.where(side * ahead.effect > 0, side * jnp.abs(ahead.effect + doubt), ahead.effect + doubt)
+        choose = exact.chooser(layout, ahead._replace(effect=drawn), request, problem)
 
     def plan(price: Array) -> Array:
         shares = choose(price)

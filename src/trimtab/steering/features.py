@@ -138,7 +138,7 @@ def explaining_terms(slots: int, covariates: int, seasons: bool) -> Terms:
     # Less than a year cannot tell the season from the weather, and the drifting shape follows it anyway.
     parts += [daily(slots, SEASON + knot, 0, 0.03) for knot in range(SEASON_KNOTS * seasons)]
     for covariate in range(covariates):
-        now, fast, slow, *bends = CALENDAR_DRIVERS + covariate + covariates * np.arange(3 + 2 * len(BENDS))
+        now, fast, slow, *bends = (CALENDAR_DRIVERS + covariate + covariates * at for at in range(3 + 2 * len(BENDS)))
         parts += [daily(slots, now, 1, 0.015, 2), daily(slots, fast, 2, 0.02, 2), daily(slots, slow, 2, 0.025, 2)]
         parts += [daily(slots, bend, 0, 0.007) for bend in bends]
     return join(parts)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from trimtab.steering import features, noise
 from trimtab.steering.state import Array, Belief, Context, Group, Layout, Model, Outcome, Settings, State
@@ -13,7 +13,7 @@ from trimtab.steering.state import Array, Belief, Context, Group, Layout, Model,
 NORMAL_95 = 1.959964
 UNUSUAL, BEYOND_BELIEF = 4.0, 10.0  # in spreads of the forecast
 CONTROLS, USUAL_DAYS = 2, 14
-PATIENCE_DAYS = 3  # after which readings beyond belief are taken for a real change
+PATIENCE_DAYS = 3
 
 
 def transform(load: Any, unit: Any, knee: Any) -> Any:
@@ -54,13 +54,14 @@ def expect(
     fading part.
     """
     filtered = belief.means @ feature
-    gradient = -filtered[:-1]
+    centre, gradient = group.centre[slot], -filtered[:-1]
     if layout.preset != "paper":
         left = group.decay ** len(model.hours)
         parts = feature * (belief.means[-1] - belief.response @ belief.means[:-1])
         controls = jnp.stack([belief.usual[slot] - parts @ (left > 0.9), parts @ ((left > 0.45) & (left <= 0.9))])
         gradient += jnp.pad(controls, (len(gradient) - CONTROLS, 0))
-    return group.centre[slot] + filtered[-1] + gradient @ belief.response, gradient
+        centre += belief.jump[slot]
+    return centre + filtered[-1] + gradient @ belief.response, gradient
 
 
 def init(layout: Layout, model: Model, known_noise: list[list[float]] | None = None) -> State:
@@ -69,16 +70,18 @@ def init(layout: Layout, model: Model, known_noise: list[list[float]] | None = N
     count, terms = groups.response_mean.shape
     lags, boxes = model.lags.shape
     level, doubt = noise.prior(layout, groups, np.array(known_noise) if known_noise else None)
+    by_slot = np.zeros(groups.centre.shape if layout.preset != "paper" else (count, 0))
     beliefs = Belief(
         means=np.zeros((count, terms + 1, len(model.driver))),
         covariance=groups.variance[:, :, None] * np.eye(len(model.driver)),
         response=groups.response_mean,
         response_covariance=groups.response_covariance,
         recent=np.zeros((count, lags, max(terms - boxes - CONTROLS, 0))),
-        usual=np.zeros(groups.centre.shape if layout.preset != "paper" else (count, 0)),
+        usual=by_slot,
         noise=level,
         noise_covariance=doubt,
-        faults=np.zeros(count),
+        faults=by_slot,
+        jump=by_slot,
         widening=np.zeros(count),
         readings=np.zeros(count),
     )
@@ -129,10 +132,15 @@ def _absorb(
     excess = noise.excess(belief.noise, outcome.shares)
     spread = jnp.sqrt(total + jnp.maximum(excess, 0))
     faulty = jnp.abs(error) > BEYOND_BELIEF * spread
-    trusted = outcome.read & ~faulty
-    faults = jnp.where(outcome.read, jnp.where(faulty, belief.faults + 1, belief.faults * 0.9), belief.faults)
-    limit = (BEYOND_BELIEF if paper else UNUSUAL) * spread
-    error = jnp.where(faulty & (faults <= PATIENCE_DAYS * slots), 0, jnp.clip(error, -limit, limit))
+    if paper:
+        faulty &= jnp.abs(outcome.load) > 2 * Settings(*model.settings).bound
+    trusted, raw = outcome.read & ~faulty, error
+    error = jnp.where(faulty, 0, error if paper else jnp.clip(error, -UNUSUAL * spread, UNUSUAL * spread))
+    if not paper:
+        now = (np.arange(slots) == slot) & outcome.read
+        level = modelled + error - group.centre[slot] - belief.jump[slot]
+        belief = _weigh_faults(belief, now, faulty, raw, spread)
+        belief = belief._replace(usual=belief.usual + now * (level - belief.usual) / USUAL_DAYS)
 
     step = outcome.read / variance
     innovations = jnp.append(whitened, error + whitened @ belief.response)
@@ -144,14 +152,19 @@ def _absorb(
         response=belief.response + response_gain * (trusted * error / total),
         response_covariance=belief.response_covariance - jnp.outer(response_gain, response_gain) * (trusted / total),
         recent=recent,
-        faults=faults,
         widening=jnp.clip(belief.widening + judged * (missed - 0.05) * 0.5 / slots, -2, 3),
         readings=belief.readings + outcome.read,
     )
-    if not paper:
-        drift = outcome.read * (modelled + error - group.centre[slot] - belief.usual[slot]) / USUAL_DAYS
-        belief = belief._replace(usual=belief.usual + drift * (np.arange(slots) == slot))
     return noise.learn(belief, outcome.shares, error, total, trusted, slots) if layout.learns_noise else belief
+
+
+def _weigh_faults(belief: Belief, now: Bool[Array, " slots"], faulty: Array, error: Array, spread: Array) -> Belief:
+    """What is beyond belief at one time of day for days on end is a real change. If it ends, it ends at once."""
+    faults = jnp.where(now, (belief.faults + 1) * faulty, belief.faults)
+    lasting = faults > PATIENCE_DAYS
+    ended = now & faulty & (jnp.abs(error + belief.jump) <= BEYOND_BELIEF * spread)
+    jump = jnp.where(ended, 0, belief.jump + lasting * error)
+    return belief._replace(faults=jnp.where(lasting | ended, 0, faults), jump=jump)
 
 
 def _age(model: Model, group: Group, belief: Belief) -> Belief:

@@ -33,7 +33,7 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
     """The forecast for consecutive periods, the first of which is the state's next."""
     count = len(contexts.slot)
 
-    def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array, Array]:
+    def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array]:
         smoothed = features.smooth(smoothed, covariates, model.covariate_scale, len(model.hours))
         return smoothed, smoothed
 
@@ -44,7 +44,9 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
     )
 
 
-def spread_rebound(rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int) -> tuple[Array, Array]:
+def spread_rebound(
+    rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int
+) -> tuple[Array, Array, Array]:
     """A forecast's `carried`, `passing` and `returning`, given the load that was moved in the last periods, latest first."""
     lags = len(rebound)
     distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]

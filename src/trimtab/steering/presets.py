@@ -262,6 +262,7 @@ def _variances(past: Past, residuals: np.ndarray, slots: int) -> tuple[float, np
     fitted = fit_variances(series, known, slots, days * slots, cycles)
     white, lingering, quick, slow = np.split(fitted, np.cumsum([1, len(LINGERING_HOURS), len(fading)]))
     least = max(residuals.var(), 1e-5)
+    slow[0] += 0.02 * least  # no level holds for ever, however still the history
     # Lingering noise is what a model fitted on the same rows understates most.
     return max(white[0], 0.01 * least), 1.5 * lingering + 1e-3 * least, _blur(quick), _blur(_blur(slow)) + 1e-5 * least
 

@@ -4,13 +4,12 @@ Both presets are one model. In each group, load is a baseline plus a response to
 features of the calendar and the covariates, with coefficients that may drift. The response is linear in the shares.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Array = jax.Array | np.ndarray
+Array: TypeAlias = Any  # NumPy's outside compiled code, and JAX's inside
 Preset = Literal["default", "paper"]
 
 
@@ -81,7 +80,8 @@ class Belief(NamedTuple):
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
     noise: Float[Array, " pairs"]  # Γ less the noise that the baseline's model expects, as an upper triangle
     noise_covariance: Float[Array, "pairs pairs"]
-    faults: Float[Array, ""]  # roughly, how many readings in a row were beyond belief
+    faults: Float[Array, " slots"]  # for how many days in a row the reading was beyond belief
+    jump: Float[Array, " slots"]  # a change of the modelled load that was beyond belief, but lasted
     widening: Float[Array, ""]  # the logarithm of the factor that calibrates intervals
     readings: Float[Array, ""]
 

@@ -95,15 +95,15 @@ class Spec(CommonSpec):
     clock: Zone | None = None
     holidays: str | None = None
     period: Duration | None = None
-    covariates: Annotated[list[str], Field(max_length=MOST_COVARIATES)] = []
+    covariates: list[str] = Field(default_factory=list, max_length=MOST_COVARIATES)
     prices: list[float] | None = None
     group: str | None = None
     size: str | None = None
-    max_share: dict[str, Share] = {}
-    barred: dict[str, list[Annotated[str, AfterValidator(_window)]]] = {}
+    max_share: dict[str, Share] = Field(default_factory=dict)
+    barred: dict[str, list[Annotated[str, AfterValidator(_window)]]] = Field(default_factory=dict)
     min_duration: Duration | None = None
     move_cost: NotNegative | None = None
-    join: list[Join] = []
+    join: list[Join] = Field(default_factory=list)
     method: Method = Method()
 
     @property
@@ -133,7 +133,7 @@ class Spec(CommonSpec):
         listed = ", ".join(self.tariffs)
         if self.default not in self.tariffs:
             raise ValueError(f"default = {self.default!r} is not among the tariffs: choose one of {listed}")
-        for key, table in [("max_share", self.max_share), ("barred", self.barred)]:
+        for key, table in [("max_share", list(self.max_share)), ("barred", list(self.barred))]:
             for name in table:
                 if name not in self.tariffs:
                     raise ValueError(f"{key} names {name!r}, which is not a tariff: choose among {listed}")

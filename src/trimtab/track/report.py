@@ -56,9 +56,10 @@ def _steering(tracker: Tracker) -> tuple[Verdict, list[Block]]:
     chart = charts.tracking_chart(
         spec, local_times(grid.times(rows), spec.local_zone), loads, shares, "The mean over all customers."
     )
+    on_default = shares[~np.isnan(records["expected"][:, 0]), spec.default_index].mean()
     facts: dict[str, object] = {
         "Periods decided": f"{len(decided):,}",
-        f"Customer-time off {spec.default}": f"{1 - shares[~np.isnan(records['expected'][:, 0]), spec.default_index].mean():.1%}",
+        f"Customer-time off {spec.default}": f"{1 - on_default:.1%}",
         "On dear tariffs": f"{tracker.dear_time:.1%} of {spec.max_dear_time:.1%} allowed",
     }
     scored = ~np.isnan(load + target)

@@ -67,7 +67,11 @@ class Setup:
 
     def to_bytes(self) -> bytes:
         calendar = self.calendar
-        meta = {"spec": self.spec.model_dump(mode="json", exclude={"join"}), "preset": self.preset, "seed": self.seed}
+        meta: dict[str, Any] = {
+            "spec": self.spec.model_dump(mode="json", exclude={"join"}),
+            "preset": self.preset,
+            "seed": self.seed,
+        }
         meta |= {"groups": self.groups, "sizes": self.sizes, "history_rows": self.history_rows}
         meta |= {
             "grid": [calendar.grid.origin, calendar.grid.period],

@@ -149,9 +149,9 @@ def _verdict(error: float, least: float) -> str:
 
 def _headline(spec: Spec, summary: dict[str, Any], notes: list[str]) -> list[Block]:
     detail = (
-        f"{summary['runs']:,} runs of {summary['world']['days']:,} days with the method '{summary['method']}', deciding "
-        f"{'a day ahead' if summary['day_ahead'] else 'each period'}. The world is an additive model of the history, "
-        "and the targets smooth the day. Real load is harder to forecast."
+        f"{summary['runs']:,} runs of {summary['world']['days']:,} days with the method '{summary['method']}', "
+        f"deciding {'a day ahead' if summary['day_ahead'] else 'each period'}. The world is an additive model of the "
+        "history, and the targets smooth the day. Real load is harder to forecast."
     )
     facts = {
         "Regret": f"{summary['regret']:.3g} ± {summary['regret_spread']:.2g}",

@@ -1,0 +1,36 @@
+import numpy as np
+import polars as pl
+
+from tests.track.worlds import SPEC
+from trimtab.tariffs.history import read_history
+from trimtab.tariffs.spec import load_spec
+from trimtab.track import Tracker
+
+
+def test_a_real_extract_starts_a_tracker_as_it_is_and_its_clocks_are_doubted(data):
+    spec = SPEC | {"time": "date_time", "load": "demand"}
+    tracker = Tracker.from_history(data / "london/electrical_demand_data.csv", spec)
+    assert sum(tracker.left_out.values()) == 2
+    assert any("clocks" in note for note in tracker.notes)
+    low, high = (tracker.response().filter(tariff=name)["effect"].mean() for name in ("Low", "High"))
+    assert high < 0 < low
+
+
+def test_the_aligned_history_draws_no_warning(data):
+    assert read_history(data / "london/mean.csv", load_spec(SPEC)).notes == []
+
+
+def test_tariffs_and_weather_join_from_files_with_their_own_zones(data):
+    london = data / "london"
+    tariffs = {"file": str(london / "Tariffs.xlsx"), "time": "TariffDateTime", "columns": {"tariff": "Tariff"}}
+    weather = {
+        "file": str(london / "weather_hourly_darksky.csv"),
+        "time": "time",
+        "columns": {"temperature": "temperature"},
+    }
+    spec = load_spec(SPEC | {"stamp": "end", "join": [tariffs | {"timezone": "Europe/London"}, weather]})
+    aligned = pl.read_csv(london / "mean.csv")
+    joined, whole = read_history(aligned.select("time", "kwh"), spec), read_history(aligned, load_spec(SPEC))
+    assert (joined.shares == whole.shares).mean() > 0.999
+    assert np.nanmean(np.abs(joined.covariates - whole.covariates)) < 0.3
+    assert not any("clocks" in note for note in joined.notes)

@@ -1,0 +1,142 @@
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.track.worlds import World, numbers
+from trimtab.errors import InputError
+from trimtab.track import Tracker
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def state(tmp_path):
+    return Path(shutil.copy(FIXTURES / "state-1.sqlite", tmp_path / "state"))
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_format_1_opens_and_decides_as_it_did(state, rebuild):
+    expected = pl.read_csv(FIXTURES / "state-1-shares.csv", try_parse_dates=True)
+    shares = Tracker.open(state, rebuild).decide(FIXTURES / "state-1-periods.csv")
+    assert shares.columns == expected.columns
+    np.testing.assert_allclose(numbers(shares), numbers(expected), atol=1e-6)
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_saved_and_opened_decides_exactly_as_never_stopped(preset, tmp_path):
+    world = World(max_dear_time=0.1, min_duration="2h", method={"opening": 40})
+    steady = world.tracker(preset)
+    steady.save(tmp_path / "state")
+    late = []
+    for count in [24, 1, 1, 1, 21, 24, 1, 1, 24]:
+        decision = steady.decide(world.ahead(count))
+        assert Tracker.open(tmp_path / "state").decide(world.ahead(count)).equals(decision)
+        late.append(world.send(decision))
+        if len(late) > 1:
+            readings = late.pop(count % 2)
+            assert Tracker.open(tmp_path / "state").observe(readings) == steady.observe(readings)
+    assert Tracker.open(tmp_path / "state").ledger().equals(steady.ledger())
+
+
+def test_trackers_that_write_at_once_lose_nothing(tmp_path):
+    world = World()
+    world.tracker().save(tmp_path / "state")
+    readings = world.readings(world.now, world.now + 24, "temperature")
+
+    def send(part):
+        tracker = Tracker.open(tmp_path / "state")
+        return sum(tracker.observe(row).new for row in readings[part::3].iter_slices(1))
+
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(send, range(3))) == 24
+    assert Tracker.open(tmp_path / "state").ledger().tail(24)["kwh"].equals(readings["kwh"])
+
+
+def test_a_failed_transaction_leaves_file_and_tracker_as_they_were(state):
+    tracker = Tracker.open(state)
+    before = tracker.ledger()
+    with pytest.raises(KeyboardInterrupt), tracker.transaction():
+        tracker.decide(FIXTURES / "state-1-periods.csv")
+        raise KeyboardInterrupt
+    assert tracker.ledger().equals(before)
+    assert Tracker.open(state).ledger().equals(before)
+
+
+def test_save_replaces_only_what_it_would_not_lose(tmp_path):
+    world, path = World(), tmp_path / "state"
+    tracker = world.tracker()
+    tracker.save(path)
+    world.play(tracker, 1)
+    tracker.save(path)
+    assert Tracker.open(path).ledger().equals(tracker.ledger())
+    Tracker.open(path).observe(world.readings(world.now, world.now + 1))
+    for other in (tracker, world.tracker()):
+        with pytest.raises(InputError, match="overwrite=True"):
+            other.save(path)
+    tracker.save(path, overwrite=True)
+    assert Tracker.open(path).ledger().equals(tracker.ledger())
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("PRAGMA user_version = 2", "format version 2.*Upgrade"),
+        ("PRAGMA application_id = 0", "not a Trimtab"),
+        ("UPDATE ledger SET data = zeroblob(length(data))", "altered"),
+        ("UPDATE ledger SET page = page + 7", "altered"),
+        ("DELETE FROM ledger", "altered"),
+        ("UPDATE tracker SET model = 'x'", "altered"),
+        ("DELETE FROM wax", "altered"),
+        ("DROP TABLE checkpoint", "altered"),
+        ("CREATE TRIGGER t AFTER INSERT ON ledger BEGIN DELETE FROM tracker; END", "altered"),
+    ],
+)
+def test_altered_and_newer_states_are_refused(state, statement, message):
+    execute(state, statement)
+    for rebuild in (False, True):
+        with pytest.raises(InputError, match=message):
+            Tracker.open(state, rebuild)
+
+
+def test_a_damaged_checkpoint_is_rebuilt_from_the_ledger(state, cli):
+    execute(state, "UPDATE checkpoint SET data = x'00'")
+    with pytest.raises(InputError, match="track rebuild"):
+        Tracker.open(state)
+    assert cli("track", "rebuild", "--state", state).status == 0
+    assert len(Tracker.open(state).decide(FIXTURES / "state-1-periods.csv")) == 4
+
+
+def test_cut_flipped_and_foreign_files_are_refused_or_harmless(state):
+    whole, truth = state.read_bytes(), Tracker.open(state).timeline
+    for data in [b"", b"time,kwh\n" * 99, whole[:100], whole[: len(whole) // 2], whole[:-5000]]:
+        state.write_bytes(data)
+        with pytest.raises(InputError, match=str(state)):
+            Tracker.open(state)
+    refused = 0
+    for at in [*range(16, 100, 3), *range(3700, 4096, 9), *np.random.default_rng(0).integers(len(whole), size=100)]:
+        state.write_bytes(whole[:at] + bytes([whole[at] ^ 0xA5]) + whole[at + 1 :])
+        try:
+            timeline = Tracker.open(state).timeline
+        except InputError:
+            refused += 1
+        else:
+            assert timeline.ledger.rows.tobytes() == truth.ledger.rows.tobytes()
+            np.testing.assert_array_equal(timeline.settle().beliefs.means, truth.settle().beliefs.means)
+    assert refused > 60
+
+
+def test_a_missing_state_is_not_created(tmp_path):
+    with pytest.raises(InputError, match="track start"):
+        Tracker.open(tmp_path / "state")
+    assert not list(tmp_path.iterdir())
