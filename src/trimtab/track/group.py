@@ -133,7 +133,7 @@ def _notes(
     notes, known = [], np.isfinite(variances)
     if (found := group.max() + 1) < asked:
         notes.append(
-            f"Only {found} of {asked} groups could be formed: a group needs at least {grouping.LEAST_MEMBERS} like meters."
+            f"Only {found} of {asked} groups were formed: each needs {grouping.LEAST_MEMBERS} or more like meters."
         )
     if silent := len(meters.names) - len(np.unique(meters.meter)):
         notes.append(f"{silent:,} meters have no usable reading, and are placed as average ones.")
