@@ -59,9 +59,9 @@ class Lagged:
 
 class BayesianBandits(Lagged):
     def __init__(self, replay, block, probing_days=4, forgetting=1e-4, alpha=0.1):
-        from bayesianbandits import NormalRegressor
+        from bayesianbandits import NormalRegressor, StabilizedForgetting
 
-        self.model = NormalRegressor(alpha=alpha, beta=1.0, learning_rate=1 - forgetting)
+        self.model = NormalRegressor(alpha=alpha, beta=1.0, forgetting=StabilizedForgetting(1 - forgetting))
         super().__init__(replay, block, probing_days)
 
     def learn(self, features, load):
