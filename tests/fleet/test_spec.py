@@ -30,6 +30,7 @@ BASE = {"unit": "cell", "time": "time", "reward": {"column": "speed"}, "knobs": 
         ({"min": 0, "max": 1, "values": [0]}, "exactly one"),
         ({"values": [1, 1]}, "twice"),
         ({"values": []}, "at least 1"),
+        ({"values": list(range(1001))}, "at most 1000"),
         ({"values": [0, 40], "max_change": 1}, "never move"),
         ({"choices": ["a", " A"]}, "differ"),
         ({"choices": ["a", "b"], "max_change": 1}, "no order"),

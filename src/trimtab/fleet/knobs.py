@@ -41,8 +41,8 @@ class Knob(Strict):
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
     step: FiniteFloat | None = Field(None, gt=0)
-    values: list[FiniteFloat] | None = Field(None, min_length=1)
-    choices: list[str | StrictBool | StrictInt | FiniteFloat] | None = Field(None, min_length=1)
+    values: list[FiniteFloat] | None = Field(None, min_length=1, max_length=1000)
+    choices: list[str | StrictBool | StrictInt | FiniteFloat] | None = Field(None, min_length=1, max_length=1000)
     max_change: FiniteFloat | None = Field(None, ge=0)
     min_column: str | None = None
     max_column: str | None = None

@@ -144,7 +144,7 @@ class Spec(CommonSpec):
     unit: str | None = None
     time: str
     reward: Reward
-    knobs: dict[str, Knob] = Field(min_length=1)
+    knobs: dict[str, Knob] = Field(min_length=1, max_length=200)
     static: list[str] = Field(default_factory=list)
     counters: list[str] = Field(default_factory=list)
     guardrails: dict[str, Guardrail] = Field(default_factory=dict)
