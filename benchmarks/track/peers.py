@@ -58,7 +58,7 @@ class Lagged:
 
 
 class BayesianBandits(Lagged):
-    def __init__(self, replay, block, probing_days=4, forgetting=1e-4, alpha=0.1):
+    def __init__(self, replay, block, probing_days=1, forgetting=8e-4, alpha=0.1):
         from bayesianbandits import NormalRegressor, StabilizedForgetting
 
         self.model = NormalRegressor(alpha=alpha, beta=1.0, forgetting=StabilizedForgetting(1 - forgetting))
@@ -72,7 +72,7 @@ class BayesianBandits(Lagged):
 
 
 class VowpalWabbit(Lagged):
-    def __init__(self, replay, block, probing_days=4, options="-l 0.1"):
+    def __init__(self, replay, block, probing_days=1, options="-l 0.1"):
         from vowpalwabbit import Workspace
 
         self.model = Workspace(f"--quiet {options}")
