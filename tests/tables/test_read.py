@@ -120,10 +120,10 @@ def test_typed_sources(tmp_path):
 
 
 def test_ids_and_listed_values_that_were_stored_as_numbers():
-    frame = pd.DataFrame({"cell": [7, None, 12], "ref": pd.array([1, 2, None], "Int64"), "gain": [0.1, 0.2, 0.3]})
+    frame = pd.DataFrame({"cell": [7, None, 12], "ref": pd.array([1, 2, None], "Int64"), "gain": [0.5, 0.25, 3]})
     columns = [Column("cell", "text"), Column("ref", "text", values=["1.0", "2"]), Column("gain", "number")]
     rows = read(frame.astype({"gain": "float32"}), columns, []).frame.rows()
-    assert rows == [("7", "1.0", 0.1), (None, "2", 0.2), ("12", None, 0.3)]
+    assert rows == [("7", "1.0", 0.5), (None, "2", 0.25), ("12", None, 3)]
 
 
 def test_several_files_with_columns_in_any_order(saved, tmp_path):
@@ -131,7 +131,7 @@ def test_several_files_with_columns_in_any_order(saved, tmp_path):
     saved(LINES[0], "a.header-only")
     WALL[2:].select(reversed(WALL.columns)).write_parquet(tmp_path / "b.parquet")
     with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
-        archive.write(tmp_path / "a.csv", "a.csv")
+        archive.writestr("a.csv.gz", gzip.compress((tmp_path / "a.csv").read_bytes()))
         archive.write(tmp_path / "b.parquet", "b.parquet")
         archive.writestr("__MACOSX/._a.csv", b"\0\5")
     for source in [tmp_path / "[ab].*", [tmp_path / "a.csv", str(tmp_path / "b.parquet")], tmp_path / "both.zip"]:
@@ -147,6 +147,8 @@ def test_the_sheet_that_has_the_columns(tmp_path):
         for at, row in enumerate([WALL.columns, *WALL.rows(), ("Total", None, 1)]):
             sheet.write_row(at + 2, 1, row)
         sheet.write(3, 3, 1 / 3e9)
+        sheet.write(4, 2, TIMES[1] - datetime.timedelta(milliseconds=2))
+        sheet.write_blank("XFD1048576", None, book.add_format({"bold": True}))
         sheet.write(4, 3, "-0,25")
         sheet.write_formula(5, 3, "=1/0", None, "#DIV/0!")
     table = read(tmp_path / "log.xlsx")
@@ -157,6 +159,9 @@ def test_the_sheet_that_has_the_columns(tmp_path):
 def test_optional_and_oddly_named_columns(saved):
     columns = [Column("a,b (%)", "number"), Column("absent", "number", required=False)]
     assert read(saved('"a,b (%)",*\n1,x\n'), columns, []).frame.to_dicts() == [{"a,b (%)": 1.0}]
+    path = saved("load, kWh;b, c\n1,5;2,5\n")
+    assert read(path, [Column("load, kWh", "number")], []).frame.rows() == [(1.5,)]
+    assert read_header(saved("a;b, c;d\n1;2;3\n4,5;6;7\n")) == ["a", "b, c", "d"]
     with pytest.raises(InputError, match="Rename it"):
         read_all(saved("a,*\n1,x\n"))
 
@@ -199,6 +204,7 @@ REFUSED = {
     "open quote": (CLEAN.replace("NA,", '"NA,'), "line 4: a quotation mark"),
     "cut row": (CLEAN + "a,2024-02-04,12", "row 6: the file ends in the middle"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "damaged, cut short"),
+    "nested gzip": (gzip.compress(gzip.compress(gzip.compress(gzip.compress(b"a")))), "more than 3 deep"),
     "cut zip": (b"PK\x03\x04" + bytes(50), "damaged, cut short"),
     "cut parquet": (b"PAR1" + bytes(50), "damaged or cut short"),
     "cut feather": (b"ARROW1" + bytes(50), "damaged or cut short"),

@@ -1,5 +1,7 @@
 """The `trimtab` command: its parts put together, and errors turned into exit codes."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -58,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
         warn(f"Error: {error}")
         return 2
     except (OSError, MemoryError) as error:
-        warn(f"Error: {str(error) or 'out of memory'}. Files from before this command are unchanged.")
+        warn(f"Error: {str(error) or 'out of memory'}")
         return 1
     except SystemExit as stop:
         return int(stop.code or 0)
@@ -66,6 +68,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Imports make many objects and little garbage: looking through them would take a fifth of a short command.
+    gc.set_threshold(50_000, 50, 100)
+    atexit.register(gc.freeze)
     _cache_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -33,8 +33,6 @@ class Delimited:
 
     @classmethod
     def find(cls, name: str, content: bytes, columns: Sequence[Column]) -> "Delimited":
-        import clevercsv
-
         lines = (
             content[: 4 * _LONGEST_LINE].decode(errors="ignore").split("\n", MAX_TITLE_LINES + 1)[: MAX_TITLE_LINES + 1]
         )
@@ -43,10 +41,8 @@ class Delimited:
         if "\0" in lines[0] or max(map(len, lines)) > _LONGEST_LINE:
             raise InputError(f"{name}: this is not a table. Give CSV, Parquet, Feather or xlsx.")
         at, _ = find_header([[quoted or bare for quoted, bare in _CELL.findall(line)] for line in lines], columns)
-        candidates = [each for each in _SEPARATORS if each in lines[at]]
         sample = "\n".join(line[:5000] for line in lines[at : at + 5])
-        dialect = clevercsv.Detector().detect(sample, delimiters=candidates) if len(candidates) > 1 else None
-        separator = (dialect and dialect.delimiter) or max(candidates or ["\x1f"], key=lines[at].count)
+        separator = _find_separator(lines[at], sample, columns)
         if re.search(f'{re.escape(separator)} +"[^"{separator}\n]', sample):
             content = re.sub(f'{re.escape(separator)} +"'.encode(), f'{separator}"'.encode(), content)
         try:
@@ -118,3 +114,17 @@ class Delimited:
             f"{self.name}, line {line}: a quotation mark is not closed, or stands inside a cell. "
             "Put quotes around that cell, and double those inside it."
         )
+
+
+def _find_separator(header: str, sample: str, columns: Sequence[Column]) -> str:
+    """The one that splits the header into most of `columns`. Between equals, the sample's dialect decides."""
+    named = {
+        each: find_header([header.replace('"', "").split(each)], columns)[1] for each in _SEPARATORS if each in header
+    }
+    candidates = [each for each, count in named.items() if count == max(named.values())]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else "\x1f"  # one column: a separator that no text has
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    return (dialect and dialect.delimiter) or max(candidates, key=header.count)

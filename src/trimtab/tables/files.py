@@ -6,17 +6,23 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from trimtab.errors import InputError
 from trimtab.store.atomic import mark_as_input
-from trimtab.tables.limits import ALWAYS_UNPACKED_BYTES, MAX_FILES, MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO
+from trimtab.tables.limits import (
+    ALWAYS_UNPACKED_BYTES,
+    MAX_ARCHIVE_DEPTH,
+    MAX_FILES,
+    MAX_UNPACKED_BYTES,
+    MAX_UNPACKED_RATIO,
+)
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+_GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
 
 
@@ -56,28 +62,47 @@ def unpack(path: Path) -> Iterator[tuple[str, bytes]]:
     """The name and content of a file, or of each file that it holds as gzip or zip. A workbook stays whole."""
     with open_input(path) as file:
         data = file.read()
-    allowed = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * len(data)))
-    if data.startswith(b"\x1f\x8b"):
-        with _unpacking(path), gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
+    room = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * len(data)))
+    too_large = InputError(
+        f"{path}: it unpacks to more than {room:,} bytes, the limit for a file of its size. "
+        "If it is sound, unpack it first or save it as Parquet."
+    )
+
+    def take(size: int) -> None:
+        nonlocal room
+        if (room := room - size) < 0:
+            raise too_large
+
+    try:
+        yield from _unpack(str(path), data, take, MAX_ARCHIVE_DEPTH)
+    except _DAMAGE as error:
+        raise InputError(f"{path}: the archive is damaged, cut short or locked ({error}). Get it again.") from None
+
+
+def _unpack(name: str, data: bytes, take: Callable[[int], None], depth: int) -> Iterator[tuple[str, bytes]]:
+    if not data.startswith((_GZIP, ZIP)):
+        yield name, data
+    elif not depth:
+        raise InputError(f"{name}: archives nest more than {MAX_ARCHIVE_DEPTH} deep. Unpack it first.")
+    elif data.startswith(_GZIP):
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
             unpacked = io.BytesIO()
             while block := packed.read(1 << 24):
-                _check_size(path, unpacked.tell() + len(block), allowed)
-                unpacked.write(block)
-        data = unpacked.getvalue()
-    if not data.startswith(b"PK\x03\x04"):
-        yield str(path), data
-        return
-    with _unpacking(path), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        _check_size(path, sum(member.file_size for member in archive.infolist()), allowed)
-        if "xl/workbook.xml" in archive.namelist():
-            yield str(path), data
-            return
-        members = [member for member in archive.infolist() if not member.is_dir() and not _is_litter(member.filename)]
-        if not 0 < len(members) <= MAX_FILES:
-            raise InputError(f"{path}: the archive holds {len(members):,} files. It should hold 1 to {MAX_FILES:,}.")
-        for member in sorted(members, key=lambda member: member.filename):
-            with archive.open(member) as packed_member:
-                yield f"{path} ({member.filename})", packed_member.read(member.file_size)
+                take(unpacked.write(block))
+        yield from _unpack(name, unpacked.getvalue(), take, depth - 1)
+    else:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            take(sum(member.file_size for member in archive.infolist()))
+            if "xl/workbook.xml" in archive.namelist():
+                yield name, data
+                return
+            members = sorted(member for member in archive.namelist() if not _is_litter(member))
+            if not 0 < len(members) <= MAX_FILES:
+                raise InputError(f"{name}: the archive holds {len(members):,} files. Give one of 1 to {MAX_FILES:,}.")
+            for member in members:
+                with archive.open(member) as content:
+                    data = content.read(archive.getinfo(member).file_size)
+                yield from _unpack(f"{name} ({member})", data, take, depth - 1)
 
 
 def to_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
@@ -99,20 +124,4 @@ def to_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
 
 
 def _is_litter(member: str) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(member).parts)
-
-
-def _check_size(path: Path, size: int, allowed: int) -> None:
-    if size > allowed:
-        raise InputError(
-            f"{path}: it unpacks to more than {allowed:,} bytes, the limit for a file of its size. "
-            "If it is sound, unpack it first or save it as Parquet."
-        )
-
-
-@contextmanager
-def _unpacking(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise InputError(f"{path}: the archive is damaged, cut short or locked ({error}). Get it again.") from None
+    return member.endswith("/") or any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(member).parts)

@@ -31,8 +31,6 @@ def convert_numbers(piece: Piece, names: Sequence[str], decimal: str | None) -> 
             number = pl.coalesce(_with_exponent(_clean(name)), number)
         elif name in texts:
             number = _plain(name)
-        elif schema[name] == pl.Float32:  # 0.1 must not become 0.10000000149, which no knob lists
-            number = pl.col(name).cast(pl.Float64).round_sig_figs(7)
         else:
             number = pl.col(name).cast(pl.Float64)
         converted.append(pl.when(number.is_finite()).then(number).alias(name))

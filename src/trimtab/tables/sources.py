@@ -13,12 +13,12 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.tables.columns import FILE, ROW, Column, Piece, locate
 from trimtab.tables.delimited import Delimited
-from trimtab.tables.files import find_files, open_input, to_utf8, unpack
+from trimtab.tables.files import ZIP, find_files, open_input, to_utf8, unpack
 from trimtab.tables.limits import MAX_UNPACKED_BYTES
 from trimtab.tables.names import quote
 
 FRAME = "the frame"
-_PARQUET, _FEATHER, _ZIP, _OLD_EXCEL = b"PAR1", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_PARQUET, _FEATHER, _OLD_EXCEL = b"PAR1", b"ARROW1", b"\xd0\xcf\x11\xe0"
 
 
 class Opened(Protocol):
@@ -109,7 +109,7 @@ def _open_file(path: Path, columns: Sequence[Column], encoding: str | None) -> I
     for name, data in unpack(path):
         if data.startswith((_PARQUET, _FEATHER)):
             yield _open_typed(name, data, data)
-        elif data.startswith(_ZIP):
+        elif data.startswith(ZIP):
             from trimtab.tables.workbook import Sheet
 
             yield Sheet.find(name, data, columns)

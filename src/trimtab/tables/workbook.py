@@ -17,7 +17,9 @@ from trimtab.tables.layout import find_header, trim
 from trimtab.tables.limits import MAX_SHEET_CELLS, MAX_TITLE_LINES
 from trimtab.tables.names import quote
 
-_REFERENCE = re.compile(rb"""\br\s*=\s*["']([A-Za-z]*)([0-9]+)["']""")
+# The place of a cell that has content. One that only has a format closes itself.
+_REFERENCE = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)([0-9]+)["'][^>/]*>""")
+_DRIFT_MILLISECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Sheet:
                 text = number.cast(pl.String).str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0").zip_with(plain, text)
             elif kinds.get(name) == "auto":
                 text = number.cast(pl.String).zip_with(plain & (number != number.round(9)), text)
+            elif kinds.get(name) == "time":  # adding 1/48 of a day down a column drifts by milliseconds
+                time = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
+                minute = time.dt.round("1m")
+                near = (time - minute).dt.total_milliseconds().abs().le(_DRIFT_MILLISECONDS).fill_null(False)
+                text = minute.dt.to_string("%Y-%m-%d %H:%M").zip_with(near, text)
             cells[name] = text
         body = pl.DataFrame(cells).with_row_index(ROW, self.header_row + 1)
         body = trim(body, {name: self.header[at] for name, at in found.items()}, columns, left_out)
@@ -90,9 +97,8 @@ def _check_extent(name: str, data: bytes) -> None:
                 continue
             rows, letters = 0, b""
             for match in _REFERENCE.finditer(content):
-                if match[1]:
-                    rows = max(rows, int(match[2][:12]))
-                    letters = max(letters, match[1].upper(), key=lambda each: (len(each), each))
+                rows = max(rows, int(match[2][:12]))
+                letters = max(letters, match[1].upper(), key=lambda each: (len(each), each))
             cells += rows * sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters[:6])))
             if cells > MAX_SHEET_CELLS:
                 raise InputError(
