@@ -38,7 +38,8 @@ def _verdict(plan: "Plan") -> Verdict:
     fleet = _count(summary["units"], "unit")
     if not summary["changed"]:
         reason, units = Counter(plan.proposal.reasons).most_common(1)[0]
-        return Verdict(f"Keep the current settings of the {fleet}.", f"The reason, for {units:,} of them: {reason}")
+        why = "Why" if units == summary["units"] else f"Why, for {units:,} of them"
+        return Verdict(f"Keep the current settings of the {fleet}.", f"{why}: {reason.rstrip('.')}.")
     direction = "rise" if (total.value >= 0) == (reward.goal == "max") else "fall"
     text = f"Change {summary['changed']:,} of {fleet}: {reward.name} should {direction} by {abs(total.value):.1%}."
     detail = f"The gain's 95% interval is {_range(total)}, against keeping the current settings. "
@@ -55,7 +56,7 @@ def _answer(plan: "Plan") -> Iterator[Block]:
             "Predicted gain": f"{plan.proposal.total.value:+.1%}",
             "Units changed": f"{summary['changed']:,} of {summary['units']:,}",
             "Values changed": f"{differs(plan.proposal.settings, plan.log.current).sum():,}",
-            "Runs from (UTC)": summary["start"][:16].replace("T", " "),
+            f"Runs from {summary['start'][11:16]} UTC on": summary["start"][:10],
             "Method": plan.method,
         }
     )
@@ -201,7 +202,7 @@ def _units(plan: "Plan") -> Iterator[Block]:
     rows = table.select(table.to_series(0), "status", "gain", *knobs, "reason")
     yield Heading("Units")
     for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
-        yield Text(f"{_count(units, 'unit')} kept: {reason}")
+        yield Text(f"{_count(units, 'unit')} kept, with the reason “{reason}”.")
     yield DataTable(
         rows.sort("gain", descending=True, maintain_order=True),
         caption="Each unit's own predicted gain, largest first. Click a heading to sort.",
