@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -139,7 +140,7 @@ def write_changes(changes: Sequence[tuple[int, str, str]], spec: Spec, fleet: Fl
             node = holders[name]
             for member in attribute.split("."):
                 tag = f"{node.tag.partition(':')[0]}:{member}"
-                existing = [child for child in node if child.tag == tag]
+                existing = [child for child in node if child.tag == tag] if "." in attribute else []
                 node = existing[0] if existing else SubElement(node, tag)
             node.text = value
     SubElement(root, "fileFooter", dateTime=datetime.fromtimestamp(stamp, UTC).isoformat())
@@ -148,23 +149,36 @@ def write_changes(changes: Sequence[tuple[int, str, str]], spec: Spec, fleet: Fl
 
 
 def _by_object(changes: Sequence[tuple[int, str, str]], spec: Spec, fleet: Fleet) -> dict[Name, dict[str, str]]:
-    objects: dict[Name, dict[str, str]] = defaultdict(dict)
-    for unit, knob, value in changes:
-        template, who = _template(spec, knob), quote(fleet.units[unit])
-        if template is None:
-            raise InputError(f"The spec names no object for {quote(knob)}. Set `object` in [export] or [knobs.{knob}].")
-        name = _object(template, spec, fleet, unit)
+    @cache
+    def named(template: str, unit: int) -> Name:
+        name, who = _object(template, spec, fleet, unit), quote(fleet.units[unit])
         if name is None:
             raise InputError(f"Unit {who} has no value for a column of {quote(template)}. Add it to the static table.")
-        if _NOT_XML.search(_show(name) + value) or not all(XML_NAME.fullmatch(kind) for kind, _ in name):
+        if _NOT_XML.search(_show(name)) or not all(XML_NAME.fullmatch(kind) for kind, _ in name):
             raise InputError(f"The object of unit {who}, {quote(_show(name))}, cannot be written as XML. Rename it.")
-        try:
-            attribute = check_attribute(spec.knobs[knob].attribute or knob)
-        except ValueError as error:
-            raise InputError(f"{error}. Set `attribute` in [knobs.{knob}].") from None
+        return name
+
+    places = {knob: _place(spec, knob) for knob in dict.fromkeys(knob for _, knob, _ in changes)}
+    objects: dict[Name, dict[str, str]] = defaultdict(dict)
+    for unit, knob, value in changes:
+        template, attribute = places[knob]
+        name = named(template, unit)
         if objects[name].setdefault(attribute, value) != value:
             raise InputError(
-                f"Unit {who} shares {_show(name)} with a unit that gets another {knob}. Set shared_by in "
-                f"[knobs.{knob}] and plan again, or correct `object`."
+                f"Unit {quote(fleet.units[unit])} shares {_show(name)} with a unit that gets another {knob}. "
+                f"Set shared_by in [knobs.{knob}] and plan again, or correct `object`."
             )
     return dict(sorted(objects.items()))
+
+
+def _place(spec: Spec, knob: str) -> tuple[str, str]:
+    """The template of a knob's object, and its attribute."""
+    template = _template(spec, knob)
+    if template is None:
+        raise InputError(f"The spec names no object for {quote(knob)}. Set `object` in [export] or [knobs.{knob}].")
+    if any(map(_NOT_XML.search, spec.knobs[knob].labels or ())):
+        raise InputError(f"A choice of {quote(knob)} has a control character, and cannot be written as XML. Remove it.")
+    try:
+        return template, check_attribute(spec.knobs[knob].attribute or knob)
+    except ValueError as error:
+        raise InputError(f"{error}. Set `attribute` in [knobs.{knob}].") from None

@@ -11,6 +11,7 @@ from trimtab.fleet.rates import usual_period
 from trimtab.tables.names import listing, squash, suggest
 
 _MOST_CHOICES = 30
+_SAMPLE = 50_000
 _UNIT = re.compile("cell|unit|link|sector|node|name|id$")
 # A parameter that never changed looks like a fixed fact, and only its name tells them apart.
 _PARAMETER = re.compile(
@@ -47,13 +48,17 @@ def guess_roles(frame: pl.DataFrame, name: str, unit: str | None = None, time: s
 
 def _guess_unit(frame: pl.DataFrame, time: str, name: str) -> str | None:
     """The column that tells apart the rows of one time with the fewest values. A few doubled rows do not matter."""
-    enough = 0.95 * frame.n_unique()
-    single = frame[time].n_unique() >= enough
+    moments = frame[time].n_unique()
+    sample = frame.filter(
+        pl.col(time).is_in(frame[time].unique().sort().gather_every(1 + len(frame) // _SAMPLE).implode())
+    )
+    enough = 0.95 * sample.n_unique()
+    single = sample[time].n_unique() >= enough and moments > 1
     candidates = []
-    for position, cells in enumerate(frame.drop(time)):
+    for position, cells in enumerate(sample.drop(time)):
         is_text, values = cells.dtype == pl.String, cells.n_unique()
         is_name = is_text or (cells.dtype == pl.Float64 and (cells == cells.round()).all() and not single)
-        if is_name and (values == 1 or not single) and frame.select(time, cells.name).n_unique() >= enough:
+        if is_name and (values == 1 or not single) and sample.select(time, cells.name).n_unique() >= enough:
             candidates.append((not is_text, values, not _UNIT.search(cells.name.lower()), position, cells.name))
     if not candidates and not single:
         raise InputError(
@@ -67,10 +72,12 @@ def _role(cells: pl.Series, units: np.ndarray, is_daily: bool) -> str:
     known = cells.is_not_null().to_numpy()
     if cells.dtype == pl.Datetime or not known.any():
         return "unused"
-    codes, units = cells.drop_nulls().rank("dense").to_numpy().astype(np.int64), units[known].astype(np.int64)
-    values, is_text = int(codes.max()), cells.dtype == pl.String
+    cells, units, is_text = cells.drop_nulls(), units[known], cells.dtype == pl.String
     follows = np.diff(units) == 0
-    changes = np.count_nonzero(np.diff(codes)[follows])
+    changes = np.count_nonzero((cells[1:] != cells[:-1]).to_numpy() & follows)
+    if not is_text and not is_daily and changes > 0.15 * follows.sum():  # a knob is held
+        return "counters"
+    values = cells.n_unique()
     is_parameter = _PARAMETER.search(squash(cells.name)) is not None
     if not is_text and (cells.name.startswith("pm") or not (follows.any() or is_parameter)):
         return "counters"
@@ -79,9 +86,10 @@ def _role(cells: pl.Series, units: np.ndarray, is_daily: bool) -> str:
     if is_text:
         return "knobs" if values <= _MOST_CHOICES else "unused"
     if is_daily:  # a knob may change with every row, but takes few values
-        return "knobs" if values <= min(_MOST_CHOICES, len(codes) / 10) or changes < follows.sum() / 4 else "counters"
-    # A knob is held. A counter that is mostly zero repeats too, but no more often than chance has it.
+        return "knobs" if values <= min(_MOST_CHOICES, len(cells) / 10) or changes < follows.sum() / 4 else "counters"
+    # A counter that is mostly zero repeats too, but no more often than chance has it.
+    codes = cells.rank("dense").to_numpy().astype(np.int64)
     pairs, count = np.unique(units * (values + 1) + codes, return_counts=True)
     rows = np.bincount(units)
     by_chance = len(codes) - (count**2 / rows[pairs // (values + 1)]).sum()
-    return "knobs" if changes < min(0.15 * follows.sum(), 0.3 * by_chance) else "counters"
+    return "knobs" if changes < 0.3 * by_chance else "counters"

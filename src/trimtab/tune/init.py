@@ -17,6 +17,7 @@ from trimtab.fleet.roles import Roles, guess_roles
 from trimtab.fleet.side_roles import guess_settings, unit_column
 from trimtab.fleet.sources import xml_files
 from trimtab.store.atomic import new_file
+from trimtab.tables.files import find_files
 from trimtab.tables.names import listing, suggest
 from trimtab.tables.read import read_all
 from trimtab.tables.spec import CommonSpec, check_spec
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from trimtab.tune.model import Source
 
 _MOST_VALUES = 40
+_ENOUGH_BYTES = 300_000_000
 _USERS = re.compile(r"(^|[^a-z])(users|ues|subscribers)$|rrc.?conn.?(mean|avg)", re.IGNORECASE)
 _REWARD = re.compile(r"throughput|thp|reward|bits.?per|rate$", re.IGNORECASE)
 _FAULT = re.compile(r"drop|fail|error|loss", re.IGNORECASE)
@@ -121,6 +123,11 @@ def draft_spec(
 def _read(
     log: "Source", options: CommonSpec, unit: str | None, time: str | None
 ) -> tuple[pl.DataFrame, str, str | None, str | None]:
+    if all(isinstance(each, str | Path) for each in (log if isinstance(log, list | tuple) else [log])):
+        # Roles and values show in a part of a large log, spread over its files.
+        paths = find_files(log)
+        stride = 1 + sum(path.stat().st_size for path in paths) // _ENOUGH_BYTES
+        log = paths[:: max(1, min(stride, len(paths) // 2))]
     if files := xml_files(log):
         from trimtab.fleet.pm_xml import likely_class, read_counters
 
