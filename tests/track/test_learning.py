@@ -146,3 +146,12 @@ def test_paper_opens_with_pure_and_even_allocations_then_tracks_on_its_grid():
 def test_linucb_finds_the_extreme(goal, best):
     world = World(method={"goal": goal}, max_dear_time=1.0)
     assert world.play(world.tracker("paper"), 12).tail(96)[best].mean() > 0.9
+
+
+@pytest.mark.parametrize("level", [0.0, 5e6])
+def test_load_that_never_changed_with_no_covariate_and_only_a_dear_tariff(level):
+    world = World(minutes=360, past_days=2, effect=[(0, -1)], tariffs=["Normal", "High"], covariates=[])
+    world.history = world.history.with_columns(kwh=level)
+    decision = world.tracker().decide(world.ahead(4).with_columns(target=0.98 * level))
+    assert np.isfinite(numbers(decision)).all()
+    np.testing.assert_allclose(decision["baseline"], level, rtol=0.01, atol=1e-6)

@@ -8,6 +8,7 @@ import pytest
 from tests.track.worlds import World, numbers
 from trimtab.errors import InputError
 from trimtab.steering import compiled
+from trimtab.track import Tracker
 
 
 @pytest.fixture
@@ -183,3 +184,10 @@ def test_bad_readings_are_refused_and_change_nothing(started, columns, message):
 def started():
     world = World()
     return world, world.tracker()
+
+
+def test_the_ledger_is_a_history_for_a_new_tracker(world):
+    tracker = world.tracker()
+    world.play(tracker, 8)
+    again = Tracker.from_history(tracker.ledger(), world.spec | {"tariff": None})
+    np.testing.assert_allclose(again.response()["effect"], tracker.response()["effect"], atol=0.02)

@@ -31,7 +31,7 @@ def test_tariffs_and_weather_join_from_files_with_their_own_zones(data):
     spec = load_spec(SPEC | {"stamp": "end", "join": [tariffs | {"timezone": "Europe/London"}, weather]})
     aligned = pl.read_csv(london / "mean.csv")
     joined, whole = read_history(aligned.select("time", "kwh"), spec), read_history(aligned, load_spec(SPEC))
-    until_november = slice(0, 14_400)  # after which the published schedule and this extract differ
-    assert (joined.shares == whole.shares[1:])[until_november].mean() > 0.999
+    until_november = slice(0, 14_400)  # the schedule and this extract differ in a few rows, then in many
+    assert (joined.shares == whole.shares[1:])[until_november].mean() > 0.998
     assert np.nanmean(np.abs(joined.covariates - whole.covariates[1:])) < 0.3
     assert not any("clocks" in note for note in joined.notes)

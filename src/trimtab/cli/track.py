@@ -49,7 +49,8 @@ def start(
     grid, rows = tracker.setup.calendar.grid, tracker.setup.history_rows
     groups = f" and {len(tracker.setup.groups)} groups" if tracker.setup.groups else ""
     say(
-        f"Started {state} on {rows:,} periods of {grid.period // 60} minutes{groups}. The next begins at {grid.label(rows)}."
+        f"Started {state} on {rows:,} periods of {grid.period // 60} minutes{groups}. "
+        f"The next begins at {grid.label(rows)}."
     )
 
 
@@ -84,7 +85,8 @@ def _describe(tracker: "Tracker", shares: "pl.DataFrame", out: Path) -> None:
         return float((shares[name].to_numpy().reshape(-1, groups) @ tracker.setup.model.weight).mean())
 
     say(
-        f"Wrote {out}: {len(shares) // groups:,} periods, with {1 - mean(spec.default):.1%} of customer-time off {spec.default}."
+        f"Wrote {out}: {len(shares) // groups:,} periods, "
+        f"with {1 - mean(spec.default):.1%} of customer-time off {spec.default}."
     )
     if beyond := int(shares["out_of_reach"].sum()) // groups:
         say(f"{beyond:,} of the targets cannot be reached: see the column out_of_reach.")
@@ -107,11 +109,13 @@ def observe(
     say(f"Readings: {receipt.new:,} new, {receipt.corrected:,} corrected, {receipt.repeated:,} already known.")
     if receipt.undecided:
         say(
-            f"{receipt.undecided:,} had no decision. Unless they name their tariff, they count as on {tracker.spec.default}."
+            f"{receipt.undecided:,} had no decision. "
+            f"Unless they name their tariff, they count as on {tracker.spec.default}."
         )
     if receipt.suspect:
         say(
-            f"{receipt.suspect:,} are so far from the forecast that they look like faults. Send corrections if they are."
+            f"{receipt.suspect:,} are so far from the forecast that they look like faults. "
+            "Send corrections if they are."
         )
 
 

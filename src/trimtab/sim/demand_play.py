@@ -8,6 +8,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -30,7 +31,7 @@ Policy = Literal["tracker", "oracle", "random", "none"]
 BATCH = 100  # runs that are compiled as one
 STRETCH = 1024  # periods per call, about
 
-_SHARED = State(Belief(*(None if name in ("covariance", "readings") else 0 for name in Belief._fields)), None)  # type: ignore[arg-type]
+_SHARED = State(Belief(*(None if name in ("covariance", "readings") else 0 for name in Belief._fields)), None)
 
 
 class Player(NamedTuple):
@@ -154,7 +155,7 @@ def _stretch(
     luck: Array,
     count: int,
 ) -> tuple[_Run, Array]:
-    axes = _Run(_SHARED, 0, 0, 0, 0)  # type: ignore[arg-type]
+    axes = _Run(_SHARED, 0, 0, 0, 0)
     batched = jax.vmap(partial(_round, layout, policy, model, world), (None, axes, 0), (axes, 0))
 
     def advance(at: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
@@ -210,7 +211,7 @@ def _play_batch(task: tuple[World, Player, int, int, range, np.ndarray | None]) 
             luck = np.zeros((size, len(numbers), together, groups, 1 + layout.tariffs))
             for run, generator in enumerate(generators):
                 luck[: end - begin, run] = generator.standard_normal((end - begin, *luck.shape[2:]), np.float32)
-            some = jax.tree.map(lambda part, at=np.minimum(np.arange(begin, begin + size), total - 1): part[at], steps)
+            some = jax.tree.map(itemgetter(np.minimum(np.arange(begin, begin + size), total - 1)), steps)
             runs, record = _stretch(layout, player.policy, model, facts, some, runs, luck, end - begin)
             records.append(np.asarray(record)[: end - begin].swapaxes(1, 2).reshape(-1, len(numbers), record.shape[3]))
             if end == opening_end and opening_values is not None:
@@ -248,7 +249,7 @@ def _estimate_noise(player: Player, runs: _Run, values: np.ndarray, record: np.n
 def play(
     world: World, player: Player, runs: int, seed: int = 0, day_ahead: bool = False, executor: Executor | None = None
 ) -> Played:
-    """Run r has the same noise under every policy, and on any executor. Without one, batches share this machine's cores."""
+    """Run r has the same noise under every policy, and on any executor. With none, batches share the cores."""
     together = len(player.model.hours) if day_ahead else 1
     values = None
     if player.policy == "tracker" and player.opening and not player.state.beliefs.noise.any():

@@ -47,7 +47,7 @@ def forecast(layout: Layout, model: Model, state: State, contexts: Context) -> F
 def spread_rebound(
     rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int
 ) -> tuple[Array, Array, Array]:
-    """A forecast's `carried`, `passing` and `returning`, given the load that was moved in the last periods, latest first."""
+    """A forecast's `carried`, `passing` and `returning`, given the load moved in the last periods, latest first."""
     lags = len(rebound)
     distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
     returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]

@@ -14,7 +14,7 @@ from trimtab.steering.state import Array, Layout, Model, Request, Settings, Stat
 
 
 def confidence_radius(settings: Settings, features: int, spread: Array, rounds: Array) -> Array:
-    """B_t: with probability 1 − δ, the true coefficients are this near the estimate in the norm of V, at every round."""
+    """B_t: with probability 1 − δ, θ is this near its estimate in the norm of V, at every round."""
     growth = 2 * jnp.log(rounds**2 / settings.risk) + features * jnp.log1p(rounds / settings.ridge)
     return jnp.sqrt(settings.ridge * features) * settings.bound + spread * jnp.sqrt(growth)
 

@@ -145,7 +145,8 @@ def place(rows: Rows, spec: Spec, grid: Grid, end: int) -> Int[np.ndarray, " row
     if len(numbers) and numbers[-1] - end > longest:
         rows.refuse(
             np.diff(np.maximum(numbers, end), prepend=end) > longest,
-            f"it comes more than {LONGEST_GAP_DAYS} days after every other period. Correct the date, or start a new tracker.",
+            f"it comes more than {LONGEST_GAP_DAYS} days after every other period. "
+            "Correct the date, or start a new tracker.",
         )
     return numbers
 

@@ -187,7 +187,7 @@ class Tracker:
                         self._reload(file, database)
                     self._writing = True
                     yield
-                    if write:
+                    if write or self.timeline.ledger.changed:
                         self._write_changes(file, database)
             except BaseException:
                 file.seal = None  # what is in memory may be ahead of the file
