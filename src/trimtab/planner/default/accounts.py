@@ -1,14 +1,15 @@
 """What a plan is worth to the whole fleet, and what it must not break."""
 
-import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array, eye_array
 
 from trimtab.fleet.log import Log
+from trimtab.fleet.method import Method
 from trimtab.fleet.spec import Guardrail, Spec
 from trimtab.planner.default.layout import NEAR, RHYTHM
 from trimtab.planner.default.panel import Panel
@@ -16,7 +17,16 @@ from trimtab.planner.default.spells import FIRST_GUARDRAIL, REWARD, SERVED, grou
 from trimtab.planner.default.surface import ALL, MEAN, Surface
 
 Scores = dict[int, Float[np.ndarray, "units cases"]]  # by measure, for those that the knobs move
+Value = Callable[[Scores], Float[np.ndarray, "units cases"]]
 SURE, CREDIBLE = 1.65, -2.0
+# A search picks what the model's errors favour. Against known truths, a plan fell short by this much of its exposure.
+FLATTERY = 0.8
+_CLEAR = 0.1  # a guard with this much room is not what shaped the plan
+
+
+def test_level(method: Method) -> float:
+    """The test that knobs matter runs at half the promised false-alarm level: real blocks are not quite independent."""
+    return 1.0 if method.false_alarm == 1 else method.false_alarm / 2
 
 
 def is_relative(rail: Guardrail) -> bool:
@@ -53,7 +63,7 @@ class Accounts:
         self.weight = np.nan_to_num(group_mean(spells.weight, spells.unit, units, spells.length)) * ~np.isnan(today)
         self.today = np.nan_to_num(today)
         # With neighbours, the users that a cell hands over can be followed to where they go.
-        follows = bool(self.links) and SERVED in surfaces and not os.environ.get("OLDW")
+        follows = bool(self.links) and SERVED in surfaces
         self.follows = [follows, False, *(follows and rail.weight == spec.reward.weight for rail in rails)]
         self.weight[:, self.follows] = self.today[:, [SERVED]] * (self.weight[:, self.follows] > 0)
         self.sizes = self.weight * np.abs(self.today)
@@ -61,18 +71,25 @@ class Accounts:
         typical = self.sizes[:, REWARD].sum() / max(self.weight[:, REWARD].sum(), 1e-300) or 1.0
         # A unit that has collapsed can gain, and that gain needs something to be a part of.
         floor = 0.05 * surfaces[REWARD].size if not surfaces[REWARD].effect.scale.logarithmic else 0
-        self.stake = np.maximum(self.weight[:, REWARD] * np.maximum(np.abs(self.today[:, REWARD]), floor), 1e-12 * typical)
+        self.stake = np.maximum(
+            self.weight[:, REWARD] * np.maximum(np.abs(self.today[:, REWARD]), floor), 1e-12 * typical
+        )
+        self.moved = {m for m, surface in surfaces.items() if surface.effect.chance <= test_level(spec.method)}
+        self.unmoved = {measure: 0 * score[:, MEAN] for measure, score in self.before.items()}
         self.guards = [] if "guards" in spec.method.without else self._guards(spec)
+        self.guards_served = any(guard.measure == SERVED for guard in self.guards)
 
     def _guards(self, spec: Spec) -> list[Guard]:
         units = len(self.today)
         alone, fleet = eye_array(units, format="csr"), csr_array(np.ones((1, units)))
-        around = (alone + (self.links[0] > 0)) if self.links else alone
+        around = (alone + (self.links[1] > 0) + (self.links[2] > 0)) if self.links else alone
         tolerances = {SERVED: (f"the {spec.reward.weight} served", spec.served_tolerance)}
-        tolerances |= {m: (name, rail.tolerance) for m, (name, rail) in enumerate(spec.guardrails.items(), FIRST_GUARDRAIL)}
+        tolerances |= {
+            m: (name, rail.tolerance) for m, (name, rail) in enumerate(spec.guardrails.items(), FIRST_GUARDRAIL)
+        }
         guards = []
         for measure, (name, tolerance) in tolerances.items():
-            if measure not in self.surfaces or (measure == SERVED and tolerance == 1):
+            if measure not in self.moved or (measure == SERVED and tolerance == 1):
                 continue
             rail = spec.guardrails[name] if measure != SERVED else None
             if rail and rail.limit is not None:
@@ -81,7 +98,7 @@ class Accounts:
                 guards.append(Guard(name, measure, False, alone, room, size, SURE))
                 if not is_relative(rail):
                     continue
-            for scope, doubt in ((fleet, SURE if rail or not self.links else 0), (around, CREDIBLE))[: 1 if os.environ.get("NOLOCAL", measure == SERVED and self.links) else 2]:
+            for scope, doubt in ((fleet, SURE if rail or not self.links else 0), (around, CREDIBLE)):
                 size = scope @ self.sizes[:, measure]
                 guards.append(Guard(name, measure, True, scope, tolerance * size, size, doubt))
         return guards
@@ -122,50 +139,84 @@ class Accounts:
 
     def fleet_improvement(self, measure: int, shifts: Scores) -> Float[np.ndarray, " cases"]:
         """As a part of today's weighted mean."""
-        base = abs(self.weight[:, measure] @ self.today[:, measure])
-        total = self.improvement(measure, shifts).sum(axis=0) / (base or self.stake.sum())
-        return total / (1 + self.fleet_improvement(SERVED, shifts)) if self.follows[measure] else total
+        return self.improvement(measure, shifts).sum(axis=0) / self.base(measure, shifts)
+
+    def base(self, measure: int, shifts: Scores) -> Float[np.ndarray, " cases"]:
+        """What turns an improvement of the total into a part of today's weighted mean."""
+        today = (
+            abs(self.weight[:, measure] @ self.today[:, measure])
+            or self.surfaces[measure].size @ self.weight[:, measure]
+            or 1.0
+        )
+        return today * (1 + self.fleet_improvement(SERVED, shifts) if self.follows[measure] else np.ones(1))
 
     def worsening(self, guard: Guard, shifts: Scores) -> Float[np.ndarray, "units cases"]:
         if guard.weighted:
             return -self.improvement(guard.measure, shifts)
         return -self.signs[guard.measure] * self.change(guard.measure, shifts)
 
-    def excess(self, guard: Guard, shifts: Scores) -> Float[np.ndarray, " rows"]:
+    def excess(self, guard: Guard, columns: np.ndarray, shifts: Scores) -> Float[np.ndarray, " rows"]:
         """How far each row is past its allowance, as a part of its size. `shifts` holds all draws."""
         worse = guard.scope @ self.worsening(guard, shifts)
         feared = worse[:, 0] + guard.doubt * worse[:, 1:].std(axis=1)
+        if guard.doubt == SURE and guard.weighted and feared[0] + guard.size[0] * _CLEAR > guard.allowance[0]:
+            feared += FLATTERY * self.exposure(partial(self.worsening, guard), columns, shifts)
         return (feared - guard.allowance) / np.maximum(guard.size, 1e-300)
 
     def worth(self, shifts: Scores, prices: list[np.ndarray] | None = None) -> Float[np.ndarray, "units cases"]:
         """The reward gained, less each guard's price per unit times its worsening."""
         worth = self.improvement(REWARD, shifts)
-        if self.follows[REWARD]:
-            # A user who is turned away counts as one who gets nothing.
-            worth += float(os.environ.get("PRICE", 0)) * abs(self.means[REWARD]) * self.change(SERVED, shifts)
         for guard, price in zip(self.guards, prices or [], strict=False):
             if price.any():
                 worth -= price[:, None] * self.worsening(guard, shifts)
         return worth
 
-    def margins(self, shifts: Scores, prices: list[np.ndarray] | None = None) -> dict[int, np.ndarray]:
-        """The worth of a small rise in each score, per unit of it."""
+    def margins(self, value: Value, shifts: Scores) -> Scores:
+        """What a small rise in each score adds to `value`."""
         mean = {measure: shift[:, MEAN].astype(float) for measure, shift in shifts.items()}
-        now = self.worth(mean, prices)
-        return {m: ((self.worth(mean | {m: mean[m] + 1e-4}, prices) - now) / 1e-4).astype(np.float32) for m in mean}
+        now = value(mean)
+        margins = {m: ((value(mean | {m: mean[m] + 1e-4}) - now) / 1e-4).astype(np.float32) for m in mean}
+        return {measure: margin for measure, margin in margins.items() if margin.any() or measure == REWARD}
 
-    @cached_property
-    def first_order(self) -> tuple[dict[int, np.ndarray], np.ndarray]:
-        """Today's margins, and today's spill with all draws."""
-        margins = self.margins({measure: 0 * score for measure, score in self.before.items()})
-        return margins, self.spill(self.current, margins, ALL)
-
-    def spill(self, columns: np.ndarray, margins: dict[int, np.ndarray], draws: slice) -> np.ndarray:
+    def spill(self, columns: np.ndarray, margins: Scores, draws: slice) -> np.ndarray:
         """What each of a unit's own columns is worth to its neighbours: [units, columns, draws]."""
         layout, cases = self.layout, self.before[REWARD][:, draws].shape[1]
         spill = np.zeros((len(columns), int((layout.role < NEAR).sum()), cases), np.float32)
-        if self.links:
-            felt = sum(margin[:, None] * self.surfaces[m].felt(columns, draws) for m, margin in margins.items() if margin.any())
-            for link, part in zip(self.links, np.split(np.asarray(felt), len(self.links), axis=1), strict=True):
-                spill[:, layout.broad] += (link.T @ part.reshape(len(columns), -1)).reshape(part.shape)
+        parts = [margin[:, None] * self.surfaces[m].felt(columns, draws) for m, margin in margins.items() if self.links]
+        for link, part in zip(
+            self.links, np.split(np.sum(parts, axis=0), len(self.links), axis=1) if parts else [], strict=False
+        ):
+            spill[:, layout.broad] += (link.T @ part.reshape(len(columns), -1)).reshape(part.shape)
         return spill
+
+    @cached_property
+    def first_order(self) -> tuple[Scores, np.ndarray]:
+        """Today's margins of worth, and today's spill with all draws."""
+        margins = self.margins(self.worth, self.unmoved)
+        return margins, self.spill(self.current, margins, ALL)
+
+    def contribution(
+        self, value: Value, columns: np.ndarray, shifts: Scores, draws: slice
+    ) -> Float[np.ndarray, "units draws"]:
+        """What the fleet's total of `value` would lose if each unit alone stayed as it is."""
+        shifts = {measure: shift[:, draws] for measure, shift in shifts.items()}
+        if not self.links:
+            return value(shifts)
+        own = self.layout.role < NEAR
+        staying = np.where(own, self.current, columns)
+        step = {
+            m: surface.score(columns, draws) - surface.score(staying, draws) for m, surface in self.surfaces.items()
+        }
+        margins = self.margins(value, shifts)
+        around = ((columns - staying)[:, None, own] @ self.spill((columns + staying) / 2, margins, draws))[:, 0]
+        return value(shifts) - value({measure: shifts[measure] - step[measure] for measure in step}) + around
+
+    def exposure(self, value: Value, columns: np.ndarray, shifts: Scores) -> float:
+        """The sum over units of how unsure the fleet's curves are about the `value` of that unit's change."""
+        own, margins = self.layout.role < NEAR, self.margins(value, shifts)
+        staying = np.where(own, self.current, columns)
+        draws = ((columns - staying)[:, None, own] @ self.spill((columns + staying) / 2, margins, ALL))[:, 0]
+        for measure, margin in margins.items():
+            score = self.surfaces[measure].shared_score
+            draws += margin * (score(columns, ALL) - score(staying, ALL))
+        return float(draws[:, 1:].std(axis=1, dtype=float).sum())

@@ -26,6 +26,7 @@ class Context:
     categories: dict[str, list[str]]
     named_units: list[str]
     measured: bool  # whether means of the log's measurements are used
+    facts: int  # the columns before this one are 1 and the plain ones, but for the reward's own mean
     picked: Int[np.ndarray, " plain"]
     logarithmic: Bool[np.ndarray, " plain"]
     bounds: Float[np.ndarray, "2 plain"]
@@ -62,7 +63,7 @@ def _raw(
         around[:, :2] = group_mean(own[pairs.neighbour][:, [REWARD, SERVED]], pairs.unit, units, pairs.weight)
         around[:, 2] = np.bincount(pairs.unit, pairs.weight, units)
     rest = group_mean(np.hstack([spells.swing, spells.counters]), spells.unit, units)
-    return np.column_stack(given).astype(float), np.hstack([own, around, rest])
+    return np.column_stack(given).astype(float), np.hstack([own[:, 1:], around[:, 1:], rest, own[:, :1], around[:, :1]])
 
 
 def _habits(log: Log, spells: Spells, bases: list[KnobBasis]) -> np.ndarray:
@@ -80,7 +81,9 @@ def _expand(plain: np.ndarray, habits: np.ndarray, kind: np.ndarray, parents: np
     columns = np.ones((len(plain), len(kind)))
     first, second = parents.T
     columns[:, kind == PLAIN] = plain
-    columns[:, kind == BENT] = np.cos(np.pi * second[kind == BENT] * (1 + np.tanh(plain[:, first[kind == BENT]] / 1.3)) / 2)
+    columns[:, kind == BENT] = np.cos(
+        np.pi * second[kind == BENT] * (1 + np.tanh(plain[:, first[kind == BENT]] / 1.3)) / 2
+    )
     columns[:, kind == PRODUCT] = plain[:, first[kind == PRODUCT]] * plain[:, second[kind == PRODUCT]]
     columns[:, kind == HABIT] = habits[:, first[kind == HABIT]]
     return columns
@@ -104,7 +107,7 @@ def _distinct(plain: np.ndarray, given: int) -> list[int]:
         if not picked or np.abs(plain[:, picked].T @ plain[:, index]).max() < 0.999 * len(plain):
             take(index)
     for index in range(given, plain.shape[1]):
-        if left[:, index].var() > 0.02 and len(picked) < given + _MOST_MEASURED:
+        if left[:, index].var() > 0.02 and (len(picked) < given + _MOST_MEASURED or index >= plain.shape[1] - 2):
             take(index)
     return picked
 
@@ -141,7 +144,9 @@ def fit_context(log: Log, spells: Spells, bases: list[KnobBasis], static: list[s
 
     layout = [(CONSTANT, 0, 0), *((PLAIN, index, index) for index in range(len(chosen)))]
     if units > 3 * FEW_UNITS:
-        layout += [(BENT, index, power) for index in range(len(chosen)) for power in (2, 3, 4) if table[index, 6] > power]
+        layout += [
+            (BENT, index, power) for index in range(len(chosen)) for power in (2, 3, 4) if table[index, 6] > power
+        ]
         layout += [(PRODUCT, *pair) for pair in combinations(range(min(len(chosen), _MOST_PRODUCTS)), 2)]
     if measured and units > FEW_UNITS:
         layout += [(HABIT, knob, knob) for knob in range(len(bases))]
@@ -156,6 +161,7 @@ def fit_context(log: Log, spells: Spells, bases: list[KnobBasis], static: list[s
         categories=categories,
         named_units=named,
         measured=means.shape[1] > 0,
+        facts=1 + int((table[:, 0] < given.shape[1] + max(means.shape[1] - 2, 0)).sum()),
         picked=table[:, 0].astype(int),
         logarithmic=table[:, 1] > 0,
         bounds=table[:, 2:4].T,

@@ -8,8 +8,10 @@ from jaxtyping import Float, Int
 from trimtab.planner.default.measure import Scale
 from trimtab.planner.default.network import Network
 from trimtab.planner.default.noise import Noise
+from trimtab.planner.default.panel import Panel
 
 DRAWS = 40
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,27 @@ class Effect:
     pooled: bool  # units have no response of their own beyond what the features say
     chance: float  # the p-value of "no knob matters"
     chance_by_knob: Float[np.ndarray, " knobs"]
+    resolution: float  # the standard error of a typical knob's slope, before any shrinking
     held_out: Float[np.ndarray, "points 2"]  # predicted and measured contrasts
 
 
-@dataclass(frozen=True)
-class Recipe:
-    families: frozenset[int]
-    most_features: int
-    own_response: bool = True
-    network: bool = False
-
-
-def feature_values(columns: np.ndarray, context: np.ndarray, features: np.ndarray) -> Float[np.ndarray, "rows features"]:
+def feature_values(
+    columns: np.ndarray, context: np.ndarray, features: np.ndarray
+) -> Float[np.ndarray, "rows features"]:
     values = columns.take(features[:, 0], axis=1)
     values *= columns.take(features[:, 1], axis=1)
     values *= context.take(features[:, 2], axis=1)
     return values
+
+
+def spell_scores(panel: Panel, features: np.ndarray, weights: Float[np.ndarray, " features"]) -> np.ndarray:
+    """The weighted sum of the features, for every spell."""
+    terms, term = np.unique(features[:, :2], axis=0, return_inverse=True)
+    by_context = np.zeros((panel.context.shape[1], len(terms)), np.float32)
+    np.add.at(by_context, (features[:, 2], term), weights)
+    by_unit, scores = panel.context @ by_context, np.empty(len(panel.columns))
+    for start in range(0, len(scores), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        values = panel.columns[rows].take(terms[:, 0], axis=1) * panel.columns[rows].take(terms[:, 1], axis=1)
+        scores[rows] = np.einsum("ij,ij->i", values, by_unit[panel.spells.unit[rows]])
+    return scores

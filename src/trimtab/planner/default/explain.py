@@ -6,36 +6,48 @@ from jaxtyping import Bool, Float
 from trimtab.fleet.allowed import Allowed, differs
 from trimtab.fleet.spec import Spec
 from trimtab.planner.default import judge
-from trimtab.planner.default.accounts import Accounts
+from trimtab.planner.default.accounts import Accounts, test_level
 from trimtab.planner.default.effect import Effect
 from trimtab.planner.default.search import linear_gains
-from trimtab.planner.default.spells import REWARD, SERVED
+from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import MEAN
 from trimtab.planner.results import Curve, GuardrailOutlook, HeldOut
 
 _CURVE_UNITS = 400
-UNTAUGHT = "Settings hardly changed in the log, so it cannot show what they do. `trimtab tune explore` varies them safely."
+UNTAUGHT = (
+    "Settings hardly changed in the log, so it cannot show what they do. `trimtab tune explore` varies them safely."
+)
 UNTAUGHT_ACROSS = (
     f"{UNTAUGHT} Comparing units with each other would mislead: their settings were chosen by something that the "
     "static facts do not show."
 )
 
 
-def by_knob(accounts: Accounts, settings: np.ndarray, current: np.ndarray, gain: np.ndarray) -> Float[np.ndarray, "units knobs"]:
+def by_knob(
+    accounts: Accounts, settings: np.ndarray, current: np.ndarray, gain: np.ndarray
+) -> Float[np.ndarray, "units knobs"]:
     """Each knob's part of a unit's gain. What two knobs bring only together is split evenly."""
     layout, columns = accounts.layout, accounts.columns(settings)
     halfway, step = (columns + accounts.current) / 2, columns - accounts.current
-    margins = accounts.margins({measure: shift / 2 for measure, shift in accounts.shifts(columns, MEAN).items()})
+    margins = accounts.margins(
+        accounts.worth, {measure: shift / 2 for measure, shift in accounts.shifts(columns, MEAN).items()}
+    )
     spill, reward = accounts.spill(halfway, margins, MEAN)[..., 0], accounts.surfaces[REWARD]
     parts, moved = np.zeros(settings.shape), differs(settings, current)
     for knob in np.flatnonzero(moved.any(axis=0)):
         own = layout.own(knob)
-        slope = spill[:, own] + sum(margins[m] * s.coefficients(halfway, own, MEAN)[1][..., 0] for m, s in accounts.surfaces.items())
+        slope = spill[:, own] + sum(
+            margin * accounts.surfaces[m].coefficients(halfway, own, MEAN)[1][..., 0] for m, margin in margins.items()
+        )
         parts[:, knob] = (slope * step[:, own]).sum(axis=1)
         if reward.effect.network:
             only = step * np.isin(np.arange(step.shape[1]), own)
-            ends = reward.learned(np.stack([accounts.current + only, columns, accounts.current, columns - only]), reward.context)
-            parts[:, knob] += (margins[REWARD] * reward.trust(halfway, MEAN))[:, 0] * (np.array([1, 1, -1, -1]) @ ends[..., 0]) / 2
+            ends = reward.learned(
+                np.stack([accounts.current + only, columns, accounts.current, columns - only]), reward.context
+            )
+            parts[:, knob] += (
+                (margins[REWARD] * reward.trust(halfway, MEAN))[:, 0] * (np.array([1, 1, -1, -1]) @ ends[..., 0]) / 2
+            )
     parts *= moved / accounts.stake[:, None]
     share = np.abs(parts) + 1e-12 * moved
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), 1e-300)
@@ -47,7 +59,9 @@ def curves(accounts: Accounts) -> list[Curve]:
     units = np.flatnonzero(accounts.known)[:: accounts.known.sum() // _CURVE_UNITS + 1]
     for knob, basis in enumerate(layout.bases):
         encoded = layout.encode(np.repeat(basis.grid[:, None], len(layout.bases), axis=1))
-        gains = linear_gains(accounts, layout.own(knob), encoded, units)[:, 1:].sum(axis=0) / accounts.stake[units].sum()
+        gains = (
+            linear_gains(accounts, layout.own(knob), encoded, units)[:, 1:].sum(axis=0) / accounts.stake[units].sum()
+        )
         gain, low, high = np.array([judge.interval(draws, 0.0) for draws in gains]).T
         result.append(Curve(basis.grid, gain, low, high, basis.logged))
     return result
@@ -71,7 +85,9 @@ def reasons(
     for unit, order in enumerate(np.argsort(-parts, axis=1, kind="stable")[:, :3]):
         if changed[unit]:
             largest = [f"{names[knob]} {parts[unit, knob]:+.1%}" for knob in order if parts[unit, knob] > 0]
-            result.append("gain from " + ", ".join(largest) if largest else "it follows a knob that it shares, or eases a guard")
+            result.append(
+                "gain from " + ", ".join(largest) if largest else "it follows a knob that it shares, or eases a guard"
+            )
         elif reason := allowed.pinned_reason[unit] or undone[unit]:
             result.append(reason)
         elif not known[unit]:
@@ -84,10 +100,16 @@ def reasons(
 
 
 def notes(
-    spec: Spec, accounts: Accounts, reward: Effect, movable: np.ndarray, outlooks: list[GuardrailOutlook], across: bool, changes: bool
+    spec: Spec,
+    accounts: Accounts,
+    reward: Effect,
+    movable: np.ndarray,
+    outlooks: list[GuardrailOutlook],
+    across: bool,
+    changes: bool,
 ) -> list[str]:
     said = []
-    if reward.chance > judge.level(spec.method):
+    if reward.chance > test_level(spec.method):
         said.append(
             f"The log shows no effect of the knobs on {spec.reward.name}: chance alone gives a pattern this strong "
             f"{reward.chance:.0%} of the time. Nothing is changed. More days or larger steps would show a smaller effect."
@@ -95,7 +117,7 @@ def notes(
     elif spec.space.profiles is None and not movable.all():
         idle = ", ".join(name for name, moves in zip(spec.space.names, movable, strict=True) if not moves)
         said.append(f"The log shows no effect of these knobs, so they keep their values: {idle}.")
-    if reward.chance <= judge.level(spec.method) and not changes:
+    if reward.chance <= test_level(spec.method) and not changes:
         said.append(
             f"No change that the limits allow is credibly worth {spec.method.min_gain:.1%} (min_gain) to any unit, "
             "so nothing is changed."
@@ -107,8 +129,10 @@ def notes(
         )
     if not accounts.links and len(accounts.known) > 1:
         said.append("The gain assumes independent units: one unit's settings are taken to do nothing to another.")
-    if SERVED in accounts.surfaces and spec.served_tolerance < 1:
-        said.append(f"The knobs move {spec.reward.weight} too, so a fall of over {spec.served_tolerance:.1%} in it is guarded against.")
+    if accounts.guards_served:
+        said.append(
+            f"The knobs move {spec.reward.weight} too, so a fall of over {spec.served_tolerance:.1%} in it is guarded against."
+        )
     said += [
         f"The log is too noisy to tell whether {rail.name} stays within its tolerance. Watch it in a trial."
         for rail in outlooks

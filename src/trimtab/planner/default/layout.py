@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 
 from trimtab.fleet.log import Log
 from trimtab.planner.default.basis import KnobBasis
-from trimtab.planner.default.spells import SERVED, Spells, group_mean
 
 ONE, OWN, NEAR, RHYTHM, NETWORK = range(5)
 _MOST_KINDS = 2
@@ -26,7 +25,7 @@ class Layout:
 
     @property
     def kinds(self) -> int:
-        return self.has_neighbours * (2 + len(self.alike))
+        return self.has_neighbours * (3 + len(self.alike))
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -73,19 +72,31 @@ class Layout:
             columns[:, self.own(knob)] = basis(settings[:, knob])
         return columns
 
-    def links(self, log: Log, spells: Spells) -> list[csr_array]:
-        """Per kind, how much each unit (a row) feels each other: all, those that serve more, and like ones."""
+    def links(self, log: Log) -> list[csr_array]:
+        """Per kind, how much each unit (a row) feels each other.
+
+        The given weights are never exact, and what they miss would pass for a gain. So all neighbours count alike
+        in a second kind, and their neighbours in a third. The rest are the given weights among like units.
+        """
         units, pairs = len(log.units), log.neighbours
         if pairs is None or not self.kinds:
             return [csr_array((units, units), dtype=np.float32)] * self.kinds
-        share = pairs.weight / np.bincount(pairs.unit, pairs.weight, units)[pairs.unit]
-        served = group_mean(spells.value[:, SERVED], spells.unit, units)
-        factors = [1.0, np.nan_to_num(np.tanh(np.log(served[pairs.neighbour] / served[pairs.unit])))]
+        given = _by_row(csr_array((pairs.weight, (pairs.unit, pairs.neighbour)), (units, units)))
+        near = ((given + given.T) > 0).astype(float)
+        twice = (given + given.T) @ (given + given.T)
+        twice.setdiag(0)
+        links = [given, _by_row(near), _by_row(twice - twice * near)]
         for name in self.alike:
             code = log.facts[name].rank("dense").fill_null(0).to_numpy()
-            factors.append(code[pairs.unit] == code[pairs.neighbour])
-        index = (pairs.unit, pairs.neighbour)
-        return [csr_array(((share * factor).astype(np.float32), index), (units, units)) for factor in factors]
+            links.append(
+                given
+                * csr_array((code[pairs.unit] == code[pairs.neighbour], (pairs.unit, pairs.neighbour)), (units, units))
+            )
+        return [link.astype(np.float32) for link in links]
+
+
+def _by_row(weights: csr_array) -> csr_array:
+    return csr_array(weights / np.maximum(weights.sum(axis=1), 1e-300)[:, None])
 
 
 def fit_layout(log: Log, bases: list[KnobBasis], static: list[str]) -> Layout:

@@ -1,6 +1,5 @@
 """A fitted default method, and the way from it to a proposal."""
 
-import os
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from trimtab.fleet.knobs import nearest
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
 from trimtab.planner.default import explain, judge
-from trimtab.planner.default.accounts import Accounts
+from trimtab.planner.default.accounts import Accounts, test_level
 from trimtab.planner.default.context import Context
 from trimtab.planner.default.effect import Effect
 from trimtab.planner.default.layout import Layout
@@ -51,30 +50,29 @@ class Learner:
         accounts = self._accounts(log, spec, spells, hold_seconds or self.usual_hold)
         chances = np.min([surface.effect.chance_by_knob for surface in accounts.surfaces.values()], axis=0)
         movable = chances <= spec.method.false_alarm
-        matters = reward.chance <= judge.level(spec.method)
+        matters = reward.chance <= test_level(spec.method)
         settings, undone = log.current.copy(), [None] * len(log.units)
         if matters:
             usual = usual_positions(self.layout.bases, spells, len(log.units))
             moves = list_moves(spec, allowed, self.layout, self.support, usual, movable)
-            wished = search(accounts, moves, log.current, _made_legal(allowed), spec.method)
+            wished = search(accounts, moves, log.current, _made_legal(allowed), spec)
             wished = np.where((accounts.known & allowed.is_legal(wished))[:, None], wished, log.current)
             settings, undone = review(accounts, allowed, wished, spec.method)
         columns, changed = accounts.columns(settings), allowed.changed(settings)
         shifts = plan_shifts(accounts, columns, changed)
+        total = judge.promise(accounts, REWARD, columns, shifts, self.across)
         gain = credit(accounts, columns, shifts)[:, 0] * changed
+        # The units' gains add up to what is promised for the fleet.
+        if (summed := gain @ accounts.stake / accounts.base(REWARD, accounts.unmoved)[0]) > total.value > 0:
+            gain *= total.value / summed
         by_knob = explain.by_knob(accounts, settings, log.current, gain)
-        outlooks = judge.guardrails(accounts, shifts, spec, self.across)
-        if os.environ.get("DBG"):
-            from collections import Counter
-            print(Counter(undone), movable.astype(int), [(len(s.effect.features), s.effect.chance, round(accounts.fleet_improvement(m, shifts)[0], 3)) for m, s in accounts.surfaces.items()], self.steady, np.sqrt(reward.noise.variances).round(3), np.sqrt(np.trace(reward.noise.slopes)), reward.held_out.std(axis=0), np.corrcoef(reward.held_out.T)[0, 1])
-        global LAST
-        LAST = (accounts, shifts)
+        outlooks = judge.guardrails(accounts, columns, shifts, spec, self.across)
         return Proposal(
             settings=settings,
             gain=gain,
             by_knob=by_knob,
             reasons=explain.reasons(spec, allowed, accounts.known, changed, by_knob, undone, matters),
-            total=judge.promise(accounts, REWARD, shifts, self.across),
+            total=total,
             curves=explain.curves(accounts),
             held_out=explain.held_out(reward, spec, self.across),
             guardrails=outlooks,
@@ -85,8 +83,10 @@ class Learner:
         panel = build_panel(log, spells, self.layout, self.context, spec, self.across, self.steady)
         surfaces = {}
         for index, effect in enumerate(self.effects):
-            if effect and (index != SERVED or effect.chance <= judge.level(spec.method)):
-                measure = Measure.of(spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale)
+            if effect and (index != SERVED or effect.chance <= test_level(spec.method)):
+                measure = Measure.of(
+                    spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale
+                )
                 surfaces[index] = Surface(effect, panel, measure, log.current, self.seed + index)
         moments = log.end + log.utc_offset + hold * (np.arange(48) + 0.5) / 48
         return Accounts(surfaces, panel, log, spec, rhythm_at(moments)[:, :2].mean(axis=0) * (hold < 0.9 * DAY))

@@ -14,6 +14,7 @@ from trimtab.planner.default.support import Support
 
 _MOST_SETTINGS = 600
 _MOST_VALUES = 200
+_REACH, _REACH_AMONG_NEIGHBOURS = 1.6, 0.7
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Move:
     columns: Int[np.ndarray, " moved_columns"]
     encoded: Float[np.ndarray, "options columns"]
     group: Int[np.ndarray, " units"] | None  # units that must take the same option
+
+    def together(self, table: Float[np.ndarray, "units options"]) -> np.ndarray:
+        """Each unit's row, summed over its group."""
+        if self.group is None:
+            return table
+        sums = np.zeros((self.group.max() + 1, table.shape[1]))
+        np.add.at(sums, self.group, table)
+        return sums[self.group]
 
 
 def _values(knob: int, spec: Spec, layout: Layout) -> np.ndarray:
@@ -41,17 +50,23 @@ def _values(knob: int, spec: Spec, layout: Layout) -> np.ndarray:
 
 
 def list_moves(
-    spec: Spec, allowed: Allowed, layout: Layout, support: Support, usual: np.ndarray, movable: Bool[np.ndarray, " knobs"]
+    spec: Spec,
+    allowed: Allowed,
+    layout: Layout,
+    support: Support,
+    usual: np.ndarray,
+    movable: Bool[np.ndarray, " knobs"],
 ) -> list[Move]:
     """`usual` holds each unit's usual position on each knob, and only `movable` knobs have evidence of an effect."""
-    space = spec.space
+    # Neighbours' mean settings hardly stray in a log, and a plan that moves every unit far would take them far too.
+    space, reach = spec.space, spec.method.reach * (_REACH_AMONG_NEIGHBOURS if layout.has_neighbours else _REACH)
 
     def move(knobs: np.ndarray, values: np.ndarray) -> Move:
         is_open = np.ones((len(usual), len(values)), bool)
         for knob, column in zip(knobs, values.T, strict=True):
             fits = (allowed.low[:, knob, None] <= column) & (column <= allowed.high[:, knob, None])
             if "support" not in spec.method.without:
-                backed = support.allows(knob, layout.bases[knob], space.unordered[knob], column, usual, spec.method.reach)
+                backed = support.allows(knob, layout.bases[knob], space.unordered[knob], column, usual, reach)
                 fits &= backed | (column == allowed.current[:, knob, None])
             is_open &= fits
         settings = np.zeros((len(values), len(space.names)))
@@ -68,3 +83,16 @@ def list_moves(
     if len(knobs) and listable and prod(map(len, values)) <= _MOST_SETTINGS:
         return [move(knobs, np.array(list(product(*values))))]
     return [move(np.array([knob]), options[:, None]) for knob, options in zip(knobs, values, strict=True)]
+
+
+def _parts(columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    return columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]]
+
+
+def rise(
+    weights: np.ndarray, pairs: np.ndarray, options: np.ndarray, current: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """From `start` to the current setting and to each option: [units, 1 + options, draws]."""
+    ends = np.moveaxis(np.tensordot(weights, _parts(options, pairs), (1, 1)), 2, 1)
+    now, base = (np.einsum("up,upd->ud", _parts(columns, pairs), weights)[:, None] for columns in (current, start))
+    return np.concatenate([now, ends], axis=1) - base

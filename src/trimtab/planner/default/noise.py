@@ -10,7 +10,7 @@ from trimtab.planner.default.panel import Batch, Panel
 
 WHITE, COUNTING, FAST, SLOW, TIME_OF_DAY, QUIRK, LEVEL = range(7)
 _ANY_LEVEL = 1e3  # in variances of the measure: units' levels say nothing of the knobs
-_MOST_ROWS = 12_000
+_MOST_ROWS = 9_000
 _TAILS = 8.0  # degrees of freedom of the units' differing noise
 
 
@@ -37,83 +37,73 @@ def slope_columns(panel: Panel) -> np.ndarray:
 @dataclass(frozen=True)
 class Noise:
     variances: Float[np.ndarray, " 7"]
-    slopes: Float[np.ndarray, "slopes slopes"]  # the covariance of a unit's own coefficients
+    slopes: Float[np.ndarray, " slopes"]  # the variances of a unit's own coefficients
 
     def covariance(self, kernels: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "blocks size size"]:
-        return np.tensordot(self.variances, kernels, 1) + columns @ self.slopes @ columns.swapaxes(1, 2)
+        return np.tensordot(self.variances, kernels, 1) + (columns * self.slopes) @ columns.swapaxes(1, 2)
 
 
 class Whitener:
     """Turns a batch's rows into independent ones of variance 1."""
 
     def __init__(self, noise: Noise, panel: Panel, batch: Batch, amount: np.ndarray) -> None:
-        self.batch, self.stacks = batch, list(batch.stacks())
+        self.batch = batch
         columns = panel.columns[batch.spell][:, slope_columns(panel)].astype(float)
-        covariances = (noise.covariance(_kernels(panel, batch.spell[rows], amount), columns[rows]) for rows in self.stacks)
+        covariances = (
+            noise.covariance(_kernels(panel, batch.spell[rows], amount), columns[rows]) for rows in batch.stacks
+        )
         self.factors = [np.linalg.inv(np.linalg.cholesky(covariance)) for covariance in covariances]
-        self.loudness = np.ones(batch.block.max() + 1)
 
     def temper(self, residual: Float[np.ndarray, " rows"]) -> None:
         """Give less say to blocks that are noisier than the rest."""
         size = np.bincount(self.batch.block)
         loudness = (_TAILS + np.bincount(self.batch.block, self(residual[:, None])[:, 0] ** 2)) / (_TAILS + size - 1)
-        self.loudness *= loudness
-        for rows, factor in zip(self.stacks, self.factors, strict=True):
+        for rows, factor in zip(self.batch.stacks, self.factors, strict=True):
             factor /= np.sqrt(loudness[self.batch.block[rows[:, 0]]])[:, None, None]
 
     def __call__(self, values: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
         white = np.empty(values.shape, values.dtype)
-        for rows, factor in zip(self.stacks, self.factors, strict=True):
-            span, shape = slice(rows[0, 0], rows[-1, -1] + 1), (*rows.shape, values.shape[1])
-            np.matmul(factor.astype(values.dtype), values[span].reshape(shape), out=white[span].reshape(shape))
+        for factor, stack, out in zip(self.factors, self.batch.stacked(values), self.batch.stacked(white), strict=True):
+            np.matmul(factor.astype(values.dtype), stack, out=out)
         return white
 
 
 def first_guess(panel: Panel, spread: float) -> Noise:
     slopes = len(slope_columns(panel))
     variances = spread * np.array([0.2, 0.05, 0.1, 0.05, 0.2, 0.2, 1 if panel.across else _ANY_LEVEL])
-    return Noise(variances, np.eye(slopes) * 0.1 * spread / slopes)
+    return Noise(variances, np.full(slopes, 0.1 * spread / slopes))
 
 
 def fit_noise(
-    panel: Panel, batch: Batch, amount: np.ndarray, residual: np.ndarray, start: Noise, floor: float, factors: int
+    panel: Panel, batch: Batch, amount: np.ndarray, residual: np.ndarray, start: Noise, floor: float
 ) -> Noise:
-    """Maximum likelihood. Own coefficients vary each by itself, and together along `factors` directions."""
+    """Maximum likelihood, with at least `floor` of white noise."""
     from scipy.optimize import minimize
 
     columns = panel.columns[batch.spell][:, slope_columns(panel)].astype(float)
     count, part = columns.shape[1], min(1.0, _MOST_ROWS / len(residual))
-    stacks = [rows[np.linspace(0, len(rows) - 1, int(np.ceil(part * len(rows)))).astype(int)] for rows in batch.stacks()]
-    stacks = [(_kernels(panel, batch.spell[rows], amount), columns[rows], residual[rows, None]) for rows in stacks]
-    spread = start.variances[:LEVEL].sum() + np.trace(start.slopes)
-    least = np.r_[floor, np.zeros(LEVEL)]
-    values, directions = np.linalg.eigh(start.slopes / spread)
-    loadings = directions[:, count - factors :] * np.sqrt(np.maximum(values[count - factors :], 0) / 2)
-    loadings = loadings + 0.02 * np.random.default_rng(0).standard_normal(loadings.shape)
-    begin = np.log(np.r_[start.variances, np.diag(start.slopes) / (1 + (factors > 0))] / spread + 1e-3 / count)
+    samples = [rows[np.linspace(0, len(rows) - 1, int(np.ceil(part * len(rows)))).astype(int)] for rows in batch.stacks]
+    stacks = [(_kernels(panel, batch.spell[rows], amount), columns[rows], residual[rows, None]) for rows in samples]
+    spread = start.variances[:LEVEL].sum() + start.slopes.sum()
+    begin = np.log(np.r_[start.variances, start.slopes] + 1e-3 * spread / count)
 
-    def unpack(point: np.ndarray) -> tuple[Noise, np.ndarray, np.ndarray]:
-        sizes, loadings = spread * np.exp(point[: len(begin)]), point[len(begin) :].reshape(count, factors) / 10
-        slopes = np.diag(sizes[LEVEL + 1 :]) + spread * loadings @ loadings.T
-        return Noise(sizes[: LEVEL + 1] + least, slopes), sizes, loadings
+    def unpack(point: np.ndarray) -> Noise:
+        return Noise(np.exp(point[: LEVEL + 1]) + floor * (np.arange(LEVEL + 1) == WHITE), np.exp(point[LEVEL + 1 :]))
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        noise, sizes, loadings = unpack(point)
-        total, by_variance, by_slopes = 0.0, np.zeros(LEVEL + 1), np.zeros((count, count))
+        noise, total, gradient = unpack(point), 0.0, np.zeros(len(point))
         for kernels, own, error in stacks:
             covariance = noise.covariance(kernels, own)
             inverse = np.linalg.inv(covariance)
             solved = inverse @ error
             total += np.linalg.slogdet(covariance)[1].sum() + (error * solved).sum()
             inverse -= solved * solved.swapaxes(1, 2)
-            by_variance += kernels.reshape(LEVEL + 1, -1) @ inverse.ravel()
-            by_slopes += own.reshape(-1, count).T @ (inverse @ own).reshape(-1, count)
-        by_variance[LEVEL] *= panel.across
-        gradient = np.r_[np.r_[by_variance, np.diag(by_slopes)] * sizes, (spread * by_slopes @ loadings).ravel() / 5]
-        # A weak pull to the start settles what the log cannot tell apart, and keeps the loadings small.
-        pull = np.r_[(point[: len(begin)] - begin) / 2, point[len(begin) :]]
-        return total + pull @ pull, gradient + 2 * pull * np.r_[np.full(len(begin), 0.5), np.ones(loadings.size)]
+            gradient += np.r_[
+                kernels.reshape(LEVEL + 1, -1) @ inverse.ravel(), np.einsum("bis,bis->s", own, inverse @ own)
+            ]
+        gradient[LEVEL] *= panel.across
+        # A weak pull to the start settles what the log cannot tell apart.
+        return total + ((point - begin) ** 2).sum() / 4, gradient * np.exp(point) + (point - begin) / 2
 
-    point = np.r_[begin, 10 * loadings.ravel()]
-    bounds = [(value - 16, value + 6) for value in begin] + [(-50, 50)] * loadings.size
-    return unpack(minimize(loss, point, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25}).x)[0]
+    bounds = [(value - 16, value + 6) for value in begin]
+    return unpack(minimize(loss, begin, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 15}).x)

@@ -1,7 +1,7 @@
 """A log laid out for regression: spells in blocks of one unit, with all that is not an effect of the knobs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -29,14 +29,26 @@ class Batch:
     block: Int[np.ndarray, " rows"]  # from 0
     unit: Int[np.ndarray, " rows"]
 
-    def stacks(self) -> Iterator[Int[np.ndarray, "blocks size"]]:
+    @cached_property
+    def stacks(self) -> list[Int[np.ndarray, "blocks size"]]:
         """The rows of all blocks of each size."""
         size = np.bincount(self.block)[self.block]
-        for value in np.unique(size):
-            yield np.flatnonzero(size == value).reshape(-1, value)
+        return [np.flatnonzero(size == value).reshape(-1, value) for value in np.unique(size)]
 
-    def block_sum(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, np.flatnonzero(np.diff(self.block, prepend=-1)), axis=0)
+    def stacked(self, values: Float[np.ndarray, "rows columns"]) -> list[Float[np.ndarray, "blocks size columns"]]:
+        """A view of `values` for each stack."""
+        return [values[rows[0, 0] : rows[-1, -1] + 1].reshape(*rows.shape, values.shape[1]) for rows in self.stacks]
+
+    @property
+    def blocks(self) -> int:
+        return int(self.block[-1]) + 1
+
+    @cached_property
+    def first_rows(self) -> Int[np.ndarray, " blocks"]:
+        return np.flatnonzero(np.diff(self.block, prepend=-1))
+
+    def block_sum(self, values: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "blocks columns"]:
+        return np.concatenate([stack.sum(axis=1) for stack in self.stacked(values)])
 
     def within(self, values: Float[np.ndarray, "rows columns"]) -> np.ndarray:
         return values - (self.block_sum(values) / np.bincount(self.block)[:, None])[self.block]
@@ -68,8 +80,23 @@ class Panel:
         for value in np.unique(number[self.block[spell]]):
             mine = spell[number[self.block[spell]] == value]
             mine = mine[np.argsort(size[self.block[mine]], kind="stable")]
-            batches.append(Batch(mine, np.cumsum(np.diff(self.block[mine], prepend=-1) != 0) - 1, self.spells.unit[mine]))
+            batches.append(
+                Batch(mine, np.cumsum(np.diff(self.block[mine], prepend=-1) != 0) - 1, self.spells.unit[mine])
+            )
         return batches
+
+    def around(self, values: Float[np.ndarray, "spells columns"]) -> Float[np.ndarray, "spells kinds*columns"]:
+        """The mean of each column over each kind of neighbours, at the time. One that is silent stays as it was."""
+        result = np.zeros((len(values), len(self.links) * values.shape[1]), np.float32)
+        if self.links:
+            unit, units = self.spells.unit, len(self.context)
+            running = np.nan_to_num(group_mean(values, unit, units))
+            for number in range(self.period.max() + 1):
+                now = np.flatnonzero(self.period == number)
+                heard = group_mean(values[now], unit[now], units, self.spells.length[now])
+                running = np.where(np.isnan(heard), running, heard)
+                result[now] = np.hstack([link @ running for link in self.links])[unit[now]]
+        return result
 
     def nuisance(self, batch: Batch) -> tuple[Float[np.ndarray, "rows nuisance"], Int[np.ndarray, " nuisance"]]:
         """What moves a measure apart from the knobs, and each column's kind. Days differ for everyone."""
@@ -81,12 +108,19 @@ class Panel:
         if spells.rhythm.std(axis=0).max() > 0.1:
             rhythms += list(spells.rhythm[rows].T)
         counters = counter_scores(spells, self.steady)[rows]
-        free = [context[:, : max(self.plain, len(self.context) // 5) if self.across else 1], *rhythms, counters, counters**2]
+        free = [
+            context[:, : max(self.plain, len(self.context) // 5) if self.across else 1],
+            *rhythms,
+            counters,
+            counters**2,
+        ]
         periods = self.period[rows, None] == np.arange(self.period.max() + 1)
         drifts = [rhythm[:, None] * context[:, 1 : self.plain] for rhythm in rhythms[:4]]
         parts = [np.column_stack(free), periods, np.hstack(drifts)]
         kind = np.repeat([FREE, PERIOD, DRIFT], [part.shape[1] for part in parts])
-        return np.hstack(parts, dtype=np.float32)[:, : None if self.has_days else 1], kind[: None if self.has_days else 1]
+        return np.hstack(parts, dtype=np.float32)[:, : None if self.has_days else 1], kind[
+            : None if self.has_days else 1
+        ]
 
 
 def counter_scores(spells: Spells, counters: np.ndarray) -> Float[np.ndarray, "spells counters"]:
@@ -124,28 +158,28 @@ def _periods(spells: Spells) -> np.ndarray:
     return period // -(-(period.max() + 1) // _MOST_PERIODS)
 
 
-def _expose(columns: np.ndarray, spells: Spells, layout: Layout, links: list[csr_array], period: np.ndarray) -> None:
-    """Fill in what each spell's neighbours were running. One that is silent runs what it last ran."""
-    units, broad = links[0].shape[0], columns[:, layout.broad]
-    running = np.nan_to_num(group_mean(broad, spells.unit, units))
-    for number in range(period.max() + 1):
-        now = np.flatnonzero(period == number)
-        heard = group_mean(broad[now], spells.unit[now], units, spells.length[now])
-        running = np.where(np.isnan(heard), running, heard)
-        for kind, link in enumerate(links):
-            columns[np.ix_(now, layout.near(kind))] = (link @ running)[spells.unit[now]]
-
-
 def build_panel(
     log: Log, spells: Spells, layout: Layout, context: Context, spec: Spec, across: bool, steady: np.ndarray
 ) -> Panel:
-    columns, links, period = layout.encode(spells.settings), layout.links(log, spells), _periods(spells)
+    columns, links, period = layout.encode(spells.settings), layout.links(log), _periods(spells)
     columns[:, layout.role == RHYTHM] = spells.rhythm[:, :2]
-    if links:
-        _expose(columns, spells, layout, links, period)
     values = context(log, spells, layout.bases)
     plain = int((context.kind <= PLAIN).sum())
-    return Panel(spells, layout, values, plain, links, columns, period, _blocks(spells), across, steady, "days" not in spec.method.without)
+    panel = Panel(
+        spells,
+        layout,
+        values,
+        plain,
+        links,
+        columns,
+        period,
+        _blocks(spells),
+        across,
+        steady,
+        "days" not in spec.method.without,
+    )
+    columns[:, layout.role == NEAR] = panel.around(columns[:, layout.broad])
+    return panel
 
 
 def with_steady_counters(panel: Panel) -> Panel:
@@ -155,14 +189,16 @@ def with_steady_counters(panel: Panel) -> Panel:
     batch, layout = panel.batches(np.ones(len(panel.spells), bool))[0], panel.layout
     nuisance, kind = panel.nuisance(batch)
     nuisance = batch.within(nuisance[:, (kind == FREE) | (kind == PERIOD)])
-    knobs = panel.columns[batch.spell][:, np.r_[layout.broad, np.flatnonzero((layout.role == NEAR) & (layout.order == 0))]]
+    knobs = panel.columns[batch.spell][
+        :, np.r_[layout.broad, np.flatnonzero((layout.role == NEAR) & (layout.order == 0))]
+    ]
     counters = counter_scores(panel.spells, np.arange(panel.spells.counters.shape[1]))[batch.spell]
     both = batch.within(np.hstack([knobs, counters]))
     both -= nuisance @ np.linalg.lstsq(nuisance.T @ nuisance, nuisance.T @ both, rcond=1e-9)[0]
     knobs, counters = np.hsplit(both, [knobs.shape[1]])
     fitted, _, rank, _ = np.linalg.lstsq(knobs.T @ knobs, knobs.T @ counters, rcond=1e-9)
     explained, total = ((knobs @ fitted) ** 2).sum(axis=0), (counters**2).sum(axis=0)
-    spare = len(counters) - batch.block.max() - 1 - nuisance.shape[1] - rank
+    spare = len(counters) - batch.blocks - nuisance.shape[1] - rank
     if spare < 10 * rank or not rank:
         return panel
     noise = (total - explained) / spare

@@ -1,6 +1,6 @@
 """Go over a searched plan: keep each unit whose change is not credible or breaks a guard, and say why."""
 
-import os
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,51 +8,34 @@ from jaxtyping import Bool, Float
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
 from trimtab.planner.default.accounts import Accounts, Guard, Scores
-from trimtab.planner.default.layout import NEAR
-from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
+# A change needs odds of about three to one on a gain, and under one chance in fifteen of a loss of 5%.
+_LIKELY, _UNLIKELY, _HARM = 0.6, 1.5, 0.05
 
 
 def plan_shifts(accounts: Accounts, columns: np.ndarray, changed: np.ndarray) -> Scores:
     """With all draws. A unit that changes leaves the quirk of its current setting behind."""
-    return {m: shift - (accounts.surfaces[m].quirk * changed)[:, None] for m, shift in accounts.shifts(columns, ALL).items()}
+    return {
+        m: shift - (accounts.surfaces[m].quirk * changed)[:, None] for m, shift in accounts.shifts(columns, ALL).items()
+    }
 
 
 def credit(accounts: Accounts, columns: np.ndarray, shifts: Scores) -> Float[np.ndarray, "units draws"]:
     """What the fleet would lose if each unit alone stayed as it is, as a part of that unit's own reward."""
-    own = accounts.layout.role < NEAR
-    if not accounts.links:
-        return accounts.worth(shifts) / accounts.stake[:, None]
-    staying = accounts.shifts(np.where(own, accounts.current, columns), ALL)
-    halfway = {measure: shift / 2 for measure, shift in shifts.items()}
-    spill = accounts.spill((columns + accounts.current) / 2, accounts.margins(halfway), ALL)
-    around = ((columns - accounts.current)[:, None, own] @ spill)[:, 0]
-    return (accounts.worth(shifts) - accounts.worth(staying) + around) / accounts.stake[:, None]
-
-
-def _blame(accounts: Accounts, guard: Guard, columns: np.ndarray, shifts: Scores) -> Float[np.ndarray, " units"]:
-    """Each unit's part in the whole fleet's worsening."""
-    mean = {measure: shift[:, MEAN].astype(float) for measure, shift in shifts.items()}
-    now = accounts.worsening(guard, mean)
-    if not accounts.links:
-        return now[:, 0]
-    own = accounts.layout.role < NEAR
-    margins = {m: (accounts.worsening(guard, mean | {m: mean[m] + 1e-4}) - now) / 1e-4 for m in mean}
-    around = (accounts.spill(columns, margins, MEAN)[..., 0] * (columns - accounts.current)[:, own]).sum(axis=1)
-    return (now - accounts.worsening(guard, accounts.shifts(np.where(own, accounts.current, columns), MEAN)))[:, 0] + around
+    return accounts.contribution(accounts.worth, columns, shifts, ALL) / accounts.stake[:, None]
 
 
 def _culprits(
     accounts: Accounts, guard: Guard, columns: np.ndarray, shifts: Scores, changed: np.ndarray, effort: int
 ) -> Bool[np.ndarray, " units"]:
     """Changed units to undo for a guard's sake: in each row that is over, those that do the most harm."""
-    excess = accounts.excess(guard, shifts)
+    excess = accounts.excess(guard, columns, shifts)
     over, found = np.flatnonzero(excess > 1e-9), np.zeros(len(changed), bool)
     if not len(over):
         return found
-    blame = _blame(accounts, guard, columns, shifts)
+    blame = accounts.contribution(partial(accounts.worsening, guard), columns, shifts, MEAN)[:, 0]
     if len(excess) == 1:
         order = np.flatnonzero(changed)[np.argsort(-(blame / accounts.stake)[changed], kind="stable")]
         enough = np.cumsum(blame[order]) >= excess[0] * guard.size[0]
@@ -92,18 +75,27 @@ def review(
             np.add.at(pooled, bundle, gain * accounts.stake[:, None])
             pooled = (pooled / np.bincount(bundle, accounts.stake)[:, None])[bundle]
             undo(pooled[:, 0] < method.min_gain, f"its best change gains less than min_gain ({method.min_gain:.1%})")
-            quirk = float(os.environ.get("QK", 0)) * accounts.surfaces[REWARD].effect.noise.variances[5] * (accounts.margins(shifts)[REWARD][:, 0] / accounts.stake) ** 2
-            undo(pooled[:, 0] < float(os.environ.get("KEEP", 1)) * method.caution * np.sqrt(pooled[:, 1:].var(axis=1) + quirk), "its best change is within the noise of the log")
+            spread = method.caution * pooled[:, 1:].std(axis=1)
+            doubtful = pooled[:, 0] < np.maximum(_LIKELY * spread, _UNLIKELY * spread - _HARM)
+            undo(doubtful, "its best change is within the noise of the log")
             loadable = allowed.finish(settings, gain[:, 0] * accounts.stake)
             capped = allowed.max_changes is not None and allowed.changed(settings).sum() > allowed.max_changes
             lost = allowed.changed(settings) & ~allowed.changed(loadable)
-            undo(lost, "other changes gain more, and max_changes is reached" if capped else "it shares a knob with units that stay")
+            undo(
+                lost,
+                "other changes gain more, and max_changes is reached"
+                if capped
+                else "it shares a knob with units that stay",
+            )
             settings[:] = loadable
             if (allowed.changed(settings) != changed).any() or not number:
                 continue
         for guard in accounts.guards:
             culprits = _culprits(accounts, guard, columns, shifts, changed, number)
-            undo(changed if number == _ROUNDS and culprits.any() else culprits, f"its best change puts {guard.name} at risk")
+            undo(
+                changed if number == _ROUNDS and culprits.any() else culprits,
+                f"its best change puts {guard.name} at risk",
+            )
         if (allowed.changed(settings) == changed).all():
             break
     return settings, reasons

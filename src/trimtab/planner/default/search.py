@@ -1,32 +1,23 @@
 """Ascent over legal settings, a move at a time, on the gain less its spread. Guards act through prices."""
 
-import os
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
 from trimtab.fleet.allowed import differs
-from trimtab.fleet.method import Method
+from trimtab.fleet.spec import Spec
 from trimtab.planner.default.accounts import Accounts, Scores
-from trimtab.planner.default.moves import Move
+from trimtab.planner.default.moves import Move, rise
+from trimtab.planner.default.shedding import budgets
 from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import ALL, MEAN
 
-_ROUNDS = int(os.environ.get("SR", 12))
+_ROUNDS = 12
+_SPREADS = 0.5
 _OPTIONS_AT_ONCE = 30_000
 _SETTLING = _ROUNDS // 2  # from this round on prices only rise, so that the last plan is within the guards
-
-
-def _parts(columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    return columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]]
-
-
-def _rise(weights: np.ndarray, pairs: np.ndarray, options: np.ndarray, current: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """From `start` to the current setting and to each option: [units, 1 + options, draws]."""
-    ends = np.moveaxis(np.tensordot(weights, _parts(options, pairs), (1, 1)), 2, 1)
-    now, base = (np.einsum("up,upd->ud", _parts(columns, pairs), weights)[:, None] for columns in (current, start))
-    return np.concatenate([now, ends], axis=1) - base
 
 
 def _alone(moved: np.ndarray) -> np.ndarray:
@@ -56,14 +47,13 @@ def linear_gains(
 ) -> Float[np.ndarray, "units 1+options draws"]:
     """What the fleet gains, to first order, if one unit alone takes an option for its `moved` columns."""
     (margins, spill), current = accounts.first_order, accounts.current[units]
-    rise = _rise(spill[units][:, moved], _alone(moved), encoded, current, current)
+    gains = rise(spill[units][:, moved], _alone(moved), encoded, current, current)
     for measure, margin in margins.items():
-        if margin.any():
-            pairs, weights = accounts.surfaces[measure].coefficients(accounts.current, moved, ALL, units)
-            rise += _rise(margin[units, None] * weights, pairs, encoded, current, current)
-    if accounts.surfaces[REWARD].effect.network:
-        rise += margins[REWARD][units, None] * _learned(accounts, moved, encoded, accounts.current, ALL, units)
-    return rise
+        pairs, weights = accounts.surfaces[measure].coefficients(accounts.current, moved, ALL, units)
+        gains += rise(margin[units, None] * weights, pairs, encoded, current, current)
+        if accounts.surfaces[measure].effect.network:
+            gains += margin[units, None] * _learned(accounts, moved, encoded, accounts.current, ALL, units)
+    return gains
 
 
 def _variances(accounts: Accounts, move: Move) -> Float[np.ndarray, "units 1+options"]:
@@ -85,7 +75,9 @@ class _Prices:
     @classmethod
     def free(cls, accounts: Accounts) -> "_Prices":
         rows = [len(guard.allowance) for guard in accounts.guards]
-        return cls(accounts, [np.zeros(n) for n in rows], [np.full(n, 0.1) for n in rows], [np.ones(n, bool) for n in rows])
+        return cls(
+            accounts, [np.zeros(n) for n in rows], [np.full(n, 0.1) for n in rows], [np.ones(n, bool) for n in rows]
+        )
 
     def by_unit(self) -> list[np.ndarray]:
         prices = []
@@ -95,13 +87,15 @@ class _Prices:
             prices.append((guard.scope.T @ rate) / np.sqrt(np.maximum(guard.scope.sum(axis=0), 1)))
         return prices
 
-    def adjust(self, shifts: Scores, may_fall: bool) -> bool:
+    def adjust(self, columns: np.ndarray, shifts: Scores, may_fall: bool) -> bool:
         """Steps grow while a guard stays on one side, and shrink when it crosses. Returns whether any price moved."""
         moved = False
         for index, guard in enumerate(self.accounts.guards):
-            over, multiplier = self.accounts.excess(guard, shifts) > 1e-9, self.multipliers[index]
+            over, multiplier = self.accounts.excess(guard, columns, shifts) > 1e-9, self.multipliers[index]
             active = over | ((multiplier > 0) & may_fall)
-            self.steps[index] *= np.where(active & (multiplier > 0), np.where(over == self.was_over[index], 1.8, 0.4), 1)
+            self.steps[index] *= np.where(
+                active & (multiplier > 0), np.where(over == self.was_over[index], 1.8, 0.4), 1
+            )
             self.multipliers[index] = np.maximum(multiplier + active * np.where(over, 1, -1) * self.steps[index], 0)
             self.was_over[index] = np.where(active, over, self.was_over[index])
             moved |= active.any()
@@ -109,47 +103,52 @@ class _Prices:
 
 
 def search(
-    accounts: Accounts, moves: list[Move], current: np.ndarray, start: np.ndarray, method: Method
+    accounts: Accounts, moves: list[Move], current: np.ndarray, start: np.ndarray, spec: Spec
 ) -> Float[np.ndarray, "units knobs"]:
     """`start` is `current` with its illegal values made legal."""
-    settings, units = start.copy(), np.arange(len(start))
+    method, settings, units = spec.method, start.copy(), np.arange(len(start))
     variances, chosen_variance = [_variances(accounts, move) for move in moves], np.zeros((len(start), len(moves)))
     prices, stake, spill = _Prices.free(accounts), accounts.stake[:, None], None
     # Each knob that moves must earn a little, so that plans make few changes.
     fee = method.min_gain / max(4, len(start.T))
-    moved = True
+    moved, limits = True, budgets(accounts, moves, spec.served_tolerance)
     for number in range(_ROUNDS):
         columns = accounts.columns(settings)
         shifts = accounts.shifts(columns, ALL)
-        if number and not prices.adjust(shifts, number < _SETTLING) and not moved:
+        if number and not prices.adjust(columns, shifts, number < _SETTLING) and not moved:
             break
         shifts = {measure: shift[:, MEAN] for measure, shift in shifts.items()}
         price, before = prices.by_unit(), settings.copy()
-        latest = accounts.spill(columns, accounts.margins(shifts, price), MEAN)
+        margins = accounts.margins(partial(accounts.worth, prices=price), shifts)
+        latest = accounts.spill(columns, margins, MEAN)
         # Neighbours move at once, and would chase each other without this damping.
         spill = latest if spill is None else (spill + latest) / 2
         for index, move in enumerate(moves):
             options = {}
             for measure, surface in accounts.surfaces.items():
                 pairs, weights = surface.coefficients(columns, move.columns, MEAN)
-                options[measure] = shifts[measure] + _rise(weights, pairs, move.encoded, accounts.current, columns)[..., 0]
+                options[measure] = (
+                    shifts[measure] + rise(weights, pairs, move.encoded, accounts.current, columns)[..., 0]
+                )
             if accounts.surfaces[REWARD].effect.network:
                 options[REWARD] += _learned(accounts, move.columns, move.encoded, columns, MEAN, units)[..., 0]
-            worth = accounts.worth(options, price) + _rise(spill[:, move.columns], _alone(move.columns), move.encoded, accounts.current, columns)[..., 0]
+            worth = (
+                accounts.worth(options, price)
+                + rise(spill[:, move.columns], _alone(move.columns), move.encoded, accounts.current, columns)[..., 0]
+            )
             variance = (chosen_variance.sum(axis=1) - chosen_variance[:, index]).clip(0)[:, None] + variances[index]
-            worth -= stake * method.caution * np.sqrt(variance)
+            worth -= stake * _SPREADS * method.caution * np.sqrt(variance)
             for knob, values in zip(move.knobs, move.values.T, strict=True):
                 worth[:, 1:] -= stake * fee * (values != current[:, knob, None])
             may_stay = (start[:, move.knobs] == current[:, move.knobs]).all(axis=1) | ~move.open.any(axis=1)
             worth[~np.column_stack([may_stay, move.open])] = -np.inf
-            if move.group is not None:
-                together = np.zeros((move.group.max() + 1, worth.shape[1]))
-                np.add.at(together, move.group, worth)
-                worth = together[move.group]
-            best = worth.argmax(axis=1)
+            worth, budget = move.together(worth), limits[index]
+            best = budget.choose(worth, move.together(budget.drawn)) if budget else worth.argmax(axis=1)
             stays = best[:, None] == 0
             settings[:, move.knobs] = np.where(stays, start[:, move.knobs], move.values[best - 1])
-            columns[:, move.columns] = np.where(stays, accounts.current[:, move.columns], move.encoded[best - 1][:, move.columns])
+            columns[:, move.columns] = np.where(
+                stays, accounts.current[:, move.columns], move.encoded[best - 1][:, move.columns]
+            )
             shifts = {measure: option[units, best, None] for measure, option in options.items()}
             chosen_variance[:, index] = variances[index][units, best]
         moved = differs(settings, before).mean() > 0.002 and (len(moves) > 1 or bool(accounts.links))

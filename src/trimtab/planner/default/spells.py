@@ -29,7 +29,9 @@ class Spells:
     weight: Float[np.ndarray, "spells measures"]  # a row's mean weight
     counters: Float[np.ndarray, "spells counters"]
     rhythm: Float[np.ndarray, "spells 4"]  # mean cosine and sine of the time of day, and of twice that
-    swing: Float[np.ndarray, "spells 2"]  # the reward's relative daily cosine and sine; NaN unless the spell spans a day
+    swing: Float[
+        np.ndarray, "spells 2"
+    ]  # the reward's relative daily cosine and sine; NaN unless the spell spans a day
 
     def __len__(self) -> int:
         return len(self.unit)

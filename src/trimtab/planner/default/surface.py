@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.planner.default.effect import DRAWS, Effect, feature_values
+from trimtab.planner.default.effect import DRAWS, Effect, feature_values, spell_scores
 from trimtab.planner.default.layout import NEAR
 from trimtab.planner.default.measure import Measure
 from trimtab.planner.default.noise import QUIRK, Whitener, slope_columns
@@ -13,6 +13,7 @@ from trimtab.planner.default.panel import Batch, Panel
 from trimtab.planner.default.spells import group_mean
 
 MEAN, ALL = slice(0, 1), slice(None)
+_UNITS_AT_ONCE = 256
 Units = slice | np.ndarray
 
 
@@ -28,16 +29,16 @@ class Surface:
             columns[:, -1] = self.learned(columns, panel.context[panel.spells.unit])[:, 0]
             panel = replace(panel, columns=columns)
         self.own = np.zeros((units, len(self.slopes), 1 + DRAWS), np.float32)
-        root = np.linalg.cholesky(effect.noise.slopes + 1e-18 * np.eye(len(self.slopes))).astype(np.float32)
-        self.own[..., 1:] = root @ _shocks(rng, (units, len(self.slopes)))
+        self.own[..., 1:] = np.sqrt(effect.noise.slopes)[:, None] * _shocks(rng, (units, len(self.slopes)))
         # What sets the current setting apart from the curves, and would be left behind with it.
         self.quirk = np.zeros(units)
         known = ~np.isnan(measure.scores)
         level = np.full(len(known), np.nan)
         last = np.zeros(units, int)
         last[panel.spells.unit[known]] = panel.block[known]
+        residual = measure.scores - spell_scores(panel, effect.features, effect.weights[:, 0])
         for batch in panel.batches(known):
-            level[batch.spell] = self._adapt(panel, batch, measure, last, current, rng)
+            level[batch.spell] = self._adapt(panel, batch, measure, residual, last, current, rng)
         recent = known & (panel.block == last[panel.spells.unit])
         if effect.pooled:
             self.own[:], self.quirk[:], recent = 0, 0, known
@@ -45,14 +46,18 @@ class Surface:
         self._parts: dict[bytes, tuple[np.ndarray, list[np.ndarray], np.ndarray]] = {}
 
     def _adapt(
-        self, panel: Panel, batch: Batch, measure: Measure, last: np.ndarray, current: np.ndarray, rng: np.random.Generator
+        self,
+        panel: Panel,
+        batch: Batch,
+        measure: Measure,
+        residual: np.ndarray,
+        last: np.ndarray,
+        current: np.ndarray,
+        rng: np.random.Generator,
     ) -> np.ndarray:
         """Condition the units' own coefficients on their residuals, and return the scores without the knobs' part."""
         effect, columns = self.effect, panel.columns[batch.spell]
-        residual = measure.scores[batch.spell].copy()
-        for rows in np.array_split(np.arange(len(residual)), len(residual) // 1024 + 1):
-            values = feature_values(columns[rows], panel.context[batch.unit[rows]], effect.features)
-            residual[rows] -= values @ effect.weights[:, 0]
+        residual = residual[batch.spell]
         whiten, (nuisance, kind) = Whitener(effect.noise, panel, batch, measure.amount), panel.nuisance(batch)
         white = whiten(np.column_stack([nuisance, residual]))
         gram = white.T @ white
@@ -61,10 +66,10 @@ class Surface:
         running = (panel.spells.settings[batch.spell] == current[batch.unit]).all(axis=1)
         running = whiten(running[:, None].astype(float))
         slopes = effect.noise.slopes.astype(np.float32)
-        for rows in whiten.stacks:
+        for rows in batch.stacks:
             rows = rows[panel.block[batch.spell[rows[:, 0]]] == last[batch.unit[rows[:, 0]]]]
             unit, seen = batch.unit[rows[:, 0]], own[rows]
-            gain = slopes @ seen.swapaxes(1, 2)
+            gain = (seen * slopes).swapaxes(1, 2)
             # Draws from the prior become draws from the posterior when simulated data are taken off the real.
             values, vectors = np.linalg.eigh(np.eye(rows.shape[1], dtype=np.float32) - seen @ gain)
             simulated = seen @ self.own[unit]
@@ -77,11 +82,22 @@ class Surface:
         """The network's column: the mean of its members, then a member for each draw."""
         assert self.effect.network
         members = self.effect.network(columns[..., self.layout.lines], context)
-        return np.concatenate([members.mean(axis=-1, keepdims=True), members[..., np.arange(DRAWS) % members.shape[-1]]], -1)
+        return np.concatenate(
+            [members.mean(axis=-1, keepdims=True), members[..., np.arange(DRAWS) % members.shape[-1]]], -1
+        )
+
+    def shared_score(
+        self, columns: Float[np.ndarray, "units columns"], draws: slice
+    ) -> Float[np.ndarray, "units draws"]:
+        """The part of the score that comes from the fleet's curves."""
+        effect, starts = self.effect, range(0, len(columns), _UNITS_AT_ONCE)
+        chunks = (slice(start, start + _UNITS_AT_ONCE) for start in starts)
+        values = (feature_values(columns[units], self.context[units], effect.features) for units in chunks)
+        return np.concatenate([part @ effect.weights[:, draws] for part in values])
 
     def score(self, columns: Float[np.ndarray, "units columns"], draws: slice) -> Float[np.ndarray, "units draws"]:
         """The knobs' part of each unit's score. The network's column must be 0: it is worked out here."""
-        score = feature_values(columns, self.context, self.effect.features) @ self.effect.weights[:, draws]
+        score = self.shared_score(columns, draws)
         score += (columns[:, None, self.slopes] @ self.own[..., draws])[:, 0]
         if self.effect.network:
             score += self.trust(columns, draws) * self.learned(columns, self.context)[:, draws]
@@ -91,7 +107,9 @@ class Surface:
         """Each unit's coefficient on the network's column."""
         return self.coefficients(columns, np.array([columns.shape[1] - 1]), draws, units)[1][:, 0]
 
-    def coefficients(self, columns: np.ndarray, moved: np.ndarray, draws: slice, units: Units = ALL) -> tuple[np.ndarray, np.ndarray]:
+    def coefficients(
+        self, columns: np.ndarray, moved: np.ndarray, draws: slice, units: Units = ALL
+    ) -> tuple[np.ndarray, np.ndarray]:
         """With the other columns as they are, the score is a constant plus a weighted sum of products of two moved
         columns. Returns those pairs, with each moved column times 1 first, and their weights [units, pairs, draws].
         """

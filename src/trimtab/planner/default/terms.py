@@ -10,7 +10,6 @@ from trimtab.planner.default.context import BENT, CONSTANT, HABIT, PLAIN, PRODUC
 from trimtab.planner.default.layout import NEAR, NETWORK, OWN, RHYTHM, Layout
 
 CURVE, PAIR, SPILL, CLASH, HOURLY, LEARNED = range(6)
-_MOST_PAIRS = 600
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def _pairs(layout: Layout, first: np.ndarray, second: np.ndarray) -> tuple[np.nd
     return np.column_stack([left, right]), layout.knob[right] - layout.knob[left]
 
 
-def _terms(layout: Layout, families: set[int], strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _terms(layout: Layout, families: set[int], strength: np.ndarray, most_pairs: int) -> tuple[np.ndarray, np.ndarray]:
     role, order, one = layout.role, layout.order, np.arange(len(layout.role)) == 0
     own = role == OWN
     pairs, gap = _pairs(layout, own & (order < 4), own & (order < 4))
@@ -43,7 +42,7 @@ def _terms(layout: Layout, families: set[int], strength: np.ndarray) -> tuple[np
     clashes, gap = _pairs(layout, own & (order == 0), (role == NEAR) & (order == 0))
     members = {
         CURVE: _pairs(layout, own, one)[0],
-        PAIR: pairs[np.sort(np.argsort(-promise, kind="stable")[:_MOST_PAIRS])],
+        PAIR: pairs[np.sort(np.argsort(-promise, kind="stable")[:most_pairs])],
         SPILL: _pairs(layout, role == NEAR, one)[0],
         CLASH: clashes[gap == 0],
         HOURLY: _pairs(layout, own & (order < 2), role == RHYTHM)[0],
@@ -53,9 +52,16 @@ def _terms(layout: Layout, families: set[int], strength: np.ndarray) -> tuple[np
     return np.vstack([members[family] for family in chosen]), np.repeat(chosen, [len(members[f]) for f in chosen])
 
 
-def dictionary(layout: Layout, context: Context, families: set[int], strength: Float[np.ndarray, " knobs"], constant: bool = False) -> Dictionary:
+def dictionary(
+    layout: Layout,
+    context: Context,
+    families: set[int],
+    strength: Float[np.ndarray, " knobs"],
+    most_pairs: int,
+    constant: bool = False,
+) -> Dictionary:
     """`strength` ranks the knobs, for when there are too many pairs to try all. `constant` leaves the context out."""
-    terms, family = _terms(layout, families, strength)
+    terms, family = _terms(layout, families, strength, most_pairs)
     rough = layout.order[terms].sum(axis=1)[:, None]
     kind, of = context.kind, family[:, None]
     allowed = (kind == CONSTANT) | ((kind == PLAIN) & (rough <= np.where(of == CURVE, 6, np.where(of == SPILL, 1, 0))))
@@ -80,11 +86,11 @@ def dictionary(layout: Layout, context: Context, families: set[int], strength: F
         (1.5, [(everywhere, np.where(pair, 0.7, 1), [knob]), (pair, 0.7, [other])]),
         (1.0, [(everywhere, 1, [of, knob, varied]), (pair, 1, [of, other, varied])]),
         (0.7, [(of == CURVE, roughness, [knob])]),
-        (1.5, [(pair, 1, [knob, other])]),
+        (1.0, [(pair, 1, [knob, other])]),
         (1.5, [(np.isin(of, [SPILL, CLASH]), 1, [of, link])]),
-        (1.5, [(varied, 1, [parent]), (product, 1, [second])]),
-        (1.5, [(varied, 1, [of, knob, parent]), (product, 1, [of, knob, second])]),
-        (1.0, [(everywhere, 1, [np.arange(len(term))])]),
+        (1.0, [(varied, 1, [parent]), (product, 1, [second])]),
+        (0.9, [(varied, 1, [of, knob, parent]), (product, 1, [of, knob, second])]),
+        (0.4, [(everywhere, 1, [np.arange(len(term))])]),
     ]
     rows, places, sizes, taken = [], [], [], 0
     for spread, roles in groups:
@@ -97,4 +103,4 @@ def dictionary(layout: Layout, context: Context, families: set[int], strength: F
             sizes.append(spread * np.broadcast_to(amount, len(term))[has])
     traits = csr_array((np.concatenate(sizes), (np.concatenate(rows), np.concatenate(places))), (len(term), taken))
     guess = np.array([0, -3, -1, -3, -2, 3])[of] + np.array([0, -3, -5, -6, -3])[kind] - 2.5 * roughness
-    return Dictionary(terms, family, term, column, guess - 1 - np.log(len(layout.bases)), traits)
+    return Dictionary(terms, family, term, column, guess - 1 - (varied | pair) - np.log(len(layout.bases)), traits)

@@ -1,10 +1,11 @@
 """Fit the default method: choose what the log can support, and learn an effect for each measure."""
 
 import os
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
@@ -12,7 +13,8 @@ from trimtab.parallel import run_all
 from trimtab.planner.default.balance import is_balanced
 from trimtab.planner.default.basis import knob_bases
 from trimtab.planner.default.context import FEW_UNITS, Context, fit_context
-from trimtab.planner.default.effect import Effect, Recipe
+from trimtab.planner.default.effect import Effect
+from trimtab.planner.default.fitting import Recipe, fit_effect
 from trimtab.planner.default.layout import RHYTHM, Layout, fit_layout
 from trimtab.planner.default.learner import Learner
 from trimtab.planner.default.measure import Measure, Scale, fit_scale
@@ -25,14 +27,23 @@ _MOST_FEATURES = 900
 _LEAST_CHANGES = 4
 _LEAST_SPELLS = 8
 _FEW_KNOBS = 6
+_MOST_AT_ONCE = 3
 
-Task = tuple[Panel, Context, Measure, Recipe, int]
+Task = tuple[Panel, Context, Measure, Recipe, bool, int]
 
 
 def _fit_one(task: Task) -> Effect:
-    from trimtab.planner.default.regression import fit_effect
-
     return fit_effect(*task)
+
+
+def _fit_all(tasks: list[Task], executor: Executor | None) -> list[Effect]:
+    if executor is not None:
+        return run_all(_fit_one, tasks, executor)
+    # Most of a fit is not matrix products, so the cores do more on a measure each than together on one.
+    cores = os.cpu_count() or 1
+    workers = min(cores, len(tasks), _MOST_AT_ONCE)
+    with threadpool_limits(cores // workers if workers > 1 else None, "blas"), ThreadPoolExecutor(workers) as threads:
+        return run_all(_fit_one, tasks, threads)
 
 
 def _recipe(spec: Spec, spells: Spells) -> Recipe:
@@ -42,9 +53,9 @@ def _recipe(spec: Spec, spells: Spells) -> Recipe:
     if np.median(spells.length) < DAY / 3 and np.ptp(spells.time) > 2 * DAY and spells.rhythm.std(axis=0).max() > 0.1:
         families.add(HOURLY)
     # Among many free knobs a log is too thin for the network to add anything to the curves.
-    network = len(spec.knobs) <= _FEW_KNOBS or spec.space.profiles is not None or bool(os.environ.get("NET"))
+    network = len(spec.knobs) <= _FEW_KNOBS or spec.space.profiles is not None
     network &= "network" not in without and len(spells) >= 200
-    return Recipe(frozenset(families), _MOST_FEATURES, "own_response" not in without, network)
+    return Recipe(frozenset(families), _MOST_FEATURES, own_response="own_response" not in without, network=network)
 
 
 def _with_swings(reward: Effect, swings: list[Effect], layout: Layout) -> Effect:
@@ -56,7 +67,7 @@ def _with_swings(reward: Effect, swings: list[Effect], layout: Layout) -> Effect
     return replace(reward, features=np.vstack(features), weights=np.vstack(weights))
 
 
-def fit(log: Log, spec: Spec, seed: int, executor: Executor | None = None) -> Learner:
+def train(log: Log, spec: Spec, seed: int, executor: Executor | None) -> Learner:
     spells, units, without = reduce_log(log, executor), len(log.units), spec.method.without
     starts = spells.starts_run()
     changes = int(starts.sum()) - len(np.unique(spells.unit))
@@ -66,7 +77,10 @@ def fit(log: Log, spec: Spec, seed: int, executor: Executor | None = None) -> Le
     layout = Layout(bases, False, []) if "neighbours" in without or across else fit_layout(log, bases, spec.static)
     static = [] if "context" in without else spec.static
     context = fit_context(log, spells, bases, static, measured=not across and "context" not in without)
-    support, usual_hold = fit_support(bases, spells, units), np.median(np.bincount(np.cumsum(starts) - 1, spells.length))
+    support, usual_hold = (
+        fit_support(bases, spells, units),
+        np.median(np.bincount(np.cumsum(starts) - 1, spells.length)),
+    )
     learner = Learner(layout, context, support, across, np.empty(0, int), [], float(usual_hold), seed)
     if not varied or not (across or changes >= _LEAST_CHANGES):
         return learner
@@ -75,19 +89,23 @@ def fit(log: Log, spec: Spec, seed: int, executor: Executor | None = None) -> Le
     if across and "contrasts" not in without and not is_balanced(plain, spec.space.profiles is None):
         return learner
     panel, recipe = plain if "steady_counters" in without else with_steady_counters(plain), _recipe(spec, spells)
-    lesser = replace(recipe, network=False, most_features=int(os.environ.get("P2", _MOST_FEATURES // 2)))
+    lesser = replace(recipe, network=False, rounds=2, most_features=_MOST_FEATURES // 2)
     tasks: dict[int, Task] = {}
     for index, (values, weight) in enumerate(zip(spells.value.T, spells.weight.T, strict=True)):
         if index == REWARD or ((index != SERVED or spec.reward.weight) and (~np.isnan(values)).sum() >= _LEAST_SPELLS):
             measure = Measure.of(values, weight, spells, units, fit_scale(values, spells.unit))
-            tasks[index] = (panel, context, measure, recipe, seed) if index == REWARD else (plain, context, measure, lesser, seed + index)
+            tasks[index] = (
+                (panel, context, measure, recipe, True, seed)
+                if index == REWARD
+                else (plain, context, measure, lesser, False, seed + index)
+            )
     measures = spells.value.shape[1]
-    if tasks[REWARD][2].scale.logarithmic and np.isfinite(spells.swing).mean() > 0.5 and not across and not os.environ.get("NOSWING"):
-        brief = Recipe(frozenset({CURVE}), _MOST_FEATURES // 6, own_response=False)
+    if tasks[REWARD][2].scale.logarithmic and np.isfinite(spells.swing).mean() > 0.5 and not across:
+        brief = Recipe(frozenset({CURVE}), _MOST_FEATURES // 6, rounds=1, own_response=False)
         for index, swing in enumerate(spells.swing.T, measures):
             measure = Measure.of(swing, spells.weight[:, REWARD], spells, units, Scale(False, 0.0))
-            tasks[index] = (plain, context, measure, brief, seed + index)
-    effects = dict(zip(tasks, run_all(_fit_one, tasks.values(), executor), strict=True))
+            tasks[index] = (plain, context, measure, brief, False, seed + index)
+    effects = dict(zip(tasks, _fit_all(list(tasks.values()), executor), strict=True))
     if measures in effects:
         effects[REWARD] = _with_swings(effects[REWARD], [effects[measures], effects[measures + 1]], layout)
     return replace(learner, steady=panel.steady, effects=[effects.get(index) for index in range(measures)])

@@ -1,0 +1,64 @@
+"""Keep a plan from winning by turning users away, where neighbours take over some of them.
+
+A log shows well how many users a cell gives up, and poorly how many of those its neighbours pick up. So each knob
+has a budget: what it pushes out of some cells it must draw into others, but for the part that is surely picked up.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.planner.default.accounts import Accounts
+from trimtab.planner.default.moves import Move, rise
+from trimtab.planner.default.spells import SERVED
+from trimtab.planner.default.surface import ALL, MEAN
+
+_LEAST_LOST = 0.15
+_HALVINGS = 12
+
+
+@dataclass(frozen=True)
+class Budget:
+    drawn: Float[np.ndarray, "units 1+options"]  # the weight that each option adds to its own unit
+    least: float  # for the fleet's total of that
+    unit_price: float  # the reward of one unit of weight
+
+    def choose(self, worth: Float[np.ndarray, "units 1+options"], drawn: np.ndarray) -> np.ndarray:
+        """The best options within the budget, at the lowest price on weight that keeps it."""
+
+        def pick(price: float) -> tuple[np.ndarray, bool]:
+            best = (worth + price * self.unit_price * drawn).argmax(axis=1)
+            return best, np.take_along_axis(self.drawn, best[:, None], 1).sum() >= self.least
+
+        low, high = 0.0, 0.25
+        if (first := pick(low))[1]:
+            return first[0]
+        while not pick(high)[1] and high < 1000:
+            low, high = high, 4 * high
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            low, high = (low, middle) if pick(middle)[1] else (middle, high)
+        return pick(high)[0]
+
+
+def budgets(accounts: Accounts, moves: list[Move], tolerance: float) -> list[Budget | None]:
+    if not accounts.guards_served or not accounts.links:
+        return [None] * len(moves)
+    served, current, weight = accounts.surfaces[SERVED], accounts.current, accounts.today[:, SERVED]
+    margins = accounts.margins(lambda shifts: accounts.change(SERVED, shifts), accounts.unmoved)
+    picked_up, tables, lost = accounts.spill(current, margins, ALL).sum(axis=0), [], []
+    for move in moves:
+        pairs, weights = served.coefficients(current, move.columns, MEAN)
+        tables.append(accounts.change(SERVED, {SERVED: rise(weights, pairs, move.encoded, current, current)[..., 0]}))
+        own = margins[SERVED][:, 0] @ weights[:, : len(move.columns), 0]
+        kept = 1 + own @ picked_up[move.columns] / max(own @ own, 1e-300)
+        lost.append(np.clip(kept[0] + kept[1:].std(), _LEAST_LOST, 1))
+    sizes = np.array([np.abs(table).mean(axis=1).sum() for table in tables]) * lost
+    parts = tolerance * weight.sum() * sizes / max(sizes.sum(), 1e-300)
+    price = accounts.stake.sum() / weight.sum()
+    # A knob that hardly moves the weight would otherwise be held to a budget of nothing.
+    floor = tolerance * weight.sum() / len(moves)
+    return [
+        Budget(table, -max(part, floor) / loss, price) for table, part, loss in zip(tables, parts, lost, strict=True)
+    ]
