@@ -12,8 +12,8 @@ from trimtab.planner.paper.blocks import side_by_side
 from trimtab.planner.paper.ensemble import Apprentice, held_out_loss
 from trimtab.sim import cells
 
-# The best of rates from 0.003 to 0.03 for this many steps.
-TORCH_STEPS, TORCH_RATE = 1500, 0.01
+# The best of rates from 0.003 to 0.06 for this many steps.
+TORCH_STEPS, TORCH_RATE = 1500, 0.03
 
 
 def race(lessons, method):

@@ -107,6 +107,7 @@ def test_evaluation_says_which_rows_the_model_never_saw(model, log, study, plan)
 
     later = log.filter(pl.col("time").dt.day() < 6).with_columns(pl.col("time") + timedelta(days=30))
     held_out = model.evaluate(pl.concat([log, later])).summary["held_out"]
+    assert held_out["rows_in_estimates"] == len(later) * 3 // 4  # not the last of four days
     assert (held_out["rows"], held_out["which"], held_out["seen_by_model"]) == (
         len(later),
         "logged after the fit",
@@ -115,9 +116,10 @@ def test_evaluation_says_which_rows_the_model_never_saw(model, log, study, plan)
 
 
 def test_evaluation_admits_that_a_default_model_saw_every_row(log):
-    model = tune.fit(log, fleets.spec(method={"without": ["network"]}))
+    model = tune.fit(log.filter(pl.col("time").dt.day() < 28), fleets.spec(method={"without": ["network"]}))
     summary = model.evaluate(log).summary
     assert summary["held_out"]["seen_by_model"]
+    assert "after the fit" in summary["held_out"]["which"]
     assert "may flatter" in summary["notes"][-1]
     assert summary["gain"] == pytest.approx(fleets.true_gain(model.recommend(log), log), abs=0.04)
 

@@ -24,8 +24,8 @@ _SAME_BLIND_SPOTS = (
     "Only a trial measures the gain."
 )
 _SEEN = (
-    "The model learned from the held-out rows, and only the second ensemble did not, so estimates from them may "
-    "flatter the plan. For rows that neither saw, add days from after the fit to the log."
+    "The plan draws on the held-out rows, and only the second ensemble does not, so estimates from them may "
+    "flatter the plan."
 )
 
 
@@ -45,7 +45,7 @@ class Evaluation:
 
         lines = [
             f"The model promises {gain(summary['promised'])}. A second ensemble predicts {gain(summary)}.",
-            f"Mean {summary['reward']} on {held_out['rows']:,} held-out rows ({held_out['which']}):",
+            f"Mean {summary['reward']} on {held_out['rows_in_estimates']:,} held-out rows ({held_out['which']}):",
         ]
         for name, found in summary["estimates"].items():
             if found["withheld"]:
@@ -68,7 +68,9 @@ def _held_out(model: Model, log: Log, rows: Rows) -> tuple[np.ndarray, str, bool
         room = min(most, len(rows) // 2)
         chosen = later if later.sum() <= room else later & (lots < np.partition(lots[later], room)[room])
         if chosen.any():
-            return chosen, "logged after the fit", False
+            # The default preset adapts each unit's response to the log that it is asked about.
+            adapts = not isinstance(model.learner, PaperLearner)
+            return chosen, "logged after the fit" + ", but the plan adapts to them" * adapts, adapts
     if isinstance(model.learner, PaperLearner):
         chosen = np.isin(sample.row_keys(rows, log.units), model.learner.held_out_keys)
         if chosen.any() and not chosen.all():
@@ -98,6 +100,7 @@ def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evalua
             "guardrails": guardrail_figures(found.guardrails),
             "held_out": {
                 "rows": int(held_out.sum()),
+                "rows_in_estimates": found.rows,
                 "which": which,
                 "seen_by_model": seen,
                 "judge_error": found.error,

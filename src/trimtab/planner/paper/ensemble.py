@@ -15,7 +15,7 @@ from trimtab.planner.paper.blocks import in_blocks, side_by_side
 from trimtab.planner.paper.contexts import Context, Examples
 from trimtab.planner.paper.network import Network
 from trimtab.planner.paper.sample import first_blocks
-from trimtab.planner.paper.training import MUON, masked_mean, minimise
+from trimtab.planner.paper.training import BATCH, MUON, masked_mean, minimise
 
 _STOPPING_ROWS = 2048
 
@@ -103,6 +103,8 @@ class Apprentice:
             rate=self.method.learning_rate,
             rng=self.rng,
             enough=enough,
+            # While most rows are still new, a stall is noise in the held-out loss and not overfitting.
+            fewest_steps=len(self.bootstrap) // (2 * BATCH),
         )
 
 

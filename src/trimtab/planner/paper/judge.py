@@ -9,7 +9,7 @@ from jaxtyping import Float
 from trimtab.planner.paper import sample
 from trimtab.planner.paper.account import Account
 from trimtab.planner.paper.contexts import moments, outlook
-from trimtab.planner.paper.estimators import Estimate, Evidence, estimates
+from trimtab.planner.paper.estimators import FEWEST_SAMPLES, Estimate, Evidence, effective_samples, estimates
 from trimtab.planner.paper.grid import Grid
 from trimtab.planner.paper.policy import actions, log_bin_volume
 from trimtab.planner.paper.policy_gradient import log_propensities
@@ -27,6 +27,7 @@ class Judgement:
     guardrails: list[GuardrailOutlook]
     error: float | None  # the ensemble's root mean square error on held-out rows
     estimates: dict[str, Estimate]
+    rows: int  # that the estimates rest on
 
 
 def plan_density(
@@ -70,10 +71,14 @@ def judge(study: Study, settings: Float[np.ndarray, "units knobs"], executor: Ex
     # A plan starts from each unit's last setting, so a match with the last spell is no chance event.
     spell = sample.spells(rows)
     fair = spell[index] != spell[np.searchsorted(rows.unit, apart.unit, side="right") - 1]
-    columns = sample.blocks(rows)[index], apart.weight, apart.reward, ratio, predicted, under_plan
+    block = sample.blocks(rows)[index]
+    if effective_samples(block[fair], apart.weight[fair]) < FEWEST_SAMPLES:
+        fair, ratio = np.ones_like(fair), 0 * ratio  # the direct estimate needs no match
+    columns = block, apart.weight, apart.reward, ratio, predicted, under_plan
     return Judgement(
         account.total(settings),
         account.guardrails(settings, study.spec),
         float(np.sqrt(np.mean((predicted - apart.reward) ** 2))) if len(index) else None,
         estimates(Evidence(*(column[fair] for column in columns))),
+        int(fair.sum()),
     )

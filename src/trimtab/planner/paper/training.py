@@ -61,6 +61,7 @@ def minimise(
     rate: float,
     rng: np.random.Generator,
     enough: float = -np.inf,
+    fewest_steps: int = 0,
 ) -> Tree:
     """The weights with the least held-out loss, which may be the first ones. Stops early at a loss of `enough`."""
     state = _begin(rule, weights)
@@ -73,7 +74,8 @@ def minimise(
         state = _round(loss, rule, state, drawn, np.float32(rate * decay), np.float32(memory))
         if (now := held_out_loss(state.average)) < least:
             best, least, best_round = state.average, now, done
-        if least <= enough or done - best_round >= max(_PATIENCE, best_round // 3):
+        stalled = done - best_round >= max(_PATIENCE, best_round // 3)
+        if least <= enough or (stalled and done * ROUND >= fewest_steps):
             break
     return jax.tree.map(np.asarray, best)
 
