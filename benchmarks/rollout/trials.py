@@ -5,17 +5,18 @@ python -m benchmarks.rollout.trials [--runs 200] [--days 14] [CASE...]
 
 import argparse
 import tempfile
-from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.gather import gather
 from trimtab.fleet.handover import Handover
 from trimtab.fleet.spec import load_spec
+from trimtab.planner.rollout.tally import tally
+from trimtab.planner.rollout.verdict import judge
 from trimtab.sim import cells, synthetic
 from trimtab.tune.trial import split_fleet
-from trimtab.tune.verify import verify_gathered
 
 RUNS_PER_WORLD = 10
 
@@ -40,8 +41,8 @@ def a_little_better(world, spec, log):
 
 
 CASES = {
-    "inert-cells": (lambda seed: cells.simulate(150, 7, "inert", seed), shaken),
-    "inert-fleet": (lambda seed: synthetic.simulate("none", 100, 7, "habits", seed), shaken),
+    "inert-cells": (lambda seed: cells.simulate(90, 7, "inert", seed), shaken),
+    "inert-fleet": (lambda seed: synthetic.simulate("none", 60, 7, "habits", seed), shaken),
     "inert-few": (lambda seed: synthetic.simulate("none", 12, 7, "habits", seed), shaken),
     "louder-cells": (lambda seed: cells.simulate(300, 7, "rare", seed), louder),
     "best-cells": (lambda seed: cells.simulate(300, 7, "rare", seed), best),
@@ -62,10 +63,21 @@ def looks(make_world, make_plan, runs, days):
             # A model's promise for each unit is only partly right.
             doubt = np.random.default_rng(run).normal(size=len(plan)) * (score.unit_gains.std() / 2 or 0.05)
         trial = split_fleet(record, plan, score.unit_gains + doubt, score.gain, 0.5, run)
-        later = gather([world.log, *world.run(trial.settings, days, 1000 + run).daily_logs(len(world.days))], spec)
-        ends = log.end + 86_400 * np.arange(1, days + 1)
-        results = [verify_gathered(replace(later, end=int(end)), spec, trial, log.end) for end in ends]
-        yield score.gain, trial.summary, [result.judgement for result in results]
+        future = world.run(trial.settings, days, 1000 + run).daily_logs(len(world.days))
+        later, everyone = gather(pl.concat([world.log, *future], rechunk=True), spec), np.ones(len(plan), bool)
+        daily = []
+        for day in range(1, days + 1):  # as `tune verify` does, with the log and the trial read once
+            totals = tally(
+                later,
+                log.end,
+                log.end + day * 86_400,
+                trial.design.planned,
+                trial.settings,
+                len(spec.guardrails),
+                everyone,
+            )
+            daily.append(judge(spec, trial.design, totals, trial.settings, day))
+        yield score.gain, trial.summary, daily
 
 
 def main():

@@ -10,7 +10,7 @@ import polars as pl
 
 from trimtab.sim import cells
 
-start = world = cells.simulate(cells=150, days=3, policy="fixed")
+start = world = cells.simulate(cells=300, days=3, policy="fixed")
 for file, days in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
     world = world.run(pl.read_csv(file), int(days))
 

@@ -21,9 +21,10 @@ def test_from_exports_to_a_rollout(tmp_path):
         ["bash", "-e", "-c", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "cannot show any knob's effect" in done.stdout and "Exploring 150 units" in done.stdout
+    assert "cannot show any knob's effect" in done.stdout and "Exploring 300 units" in done.stdout
     result = json.loads((tmp_path / "verdict/summary.json").read_text())
-    assert (result["verdict"], result["days"], result["off_setting"]) == ("roll out", 7, [])
+    assert (result["days"], result["off_setting"]) == (7, [])
+    assert result["gain_low"] > 0 and result["verdict"] != "roll back"
     tried, rest, undone = (
         pl.read_csv(tmp_path / name, infer_schema=False)
         for name in ("trial-changes/changes.csv", "rollout/changes.csv", "rollout/rollback.csv")

@@ -137,11 +137,10 @@ def verify_trial(log: "Source", spec: "SpecSource", trial: "Trial | Source", sta
     """
     loaded = load_spec(spec)
     began = read_moment(start, loaded)
-    return verify_gathered(gather(log, loaded), loaded, trial, began)
+    return _verify(gather(log, loaded), loaded, trial, began)
 
 
-def verify_gathered(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verification:
-    """`verify_trial` for a log that is gathered already."""
+def _verify(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verification:
     if log.end - log.period < start:
         raise InputError(
             f"The log ends at {shown(log.end, spec)}, and has no row from the trial's start, "
