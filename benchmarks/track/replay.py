@@ -41,8 +41,8 @@ def peers():
     builders = {"plain": lambda replay, _: referee.PlainTracker(replay), "bayesianbandits": BayesianBandits}
     for peer, build in (builders | {"Vowpal Wabbit": VowpalWabbit}).items():
         for name, case in CASES.items():
-            results = [world.replay.play(build(world.replay, case.block), case.block) for world in worlds(case)]
-            show(f"{peer}, {name}", results)
+            replay = World(case).replay
+            show(f"{peer}, {name}, seed 0", [replay.play(build(replay, case.block), case.block)])
 
 
 PARTS = {

@@ -52,16 +52,16 @@ def draw(world, regrets, played):
     axes["regret"].set(xlabel="Days of steering", ylabel="Regret, kWh² (mean, and 90% of runs)")
     axes["regret"].legend(frameon=False, fontsize=8)
     hours, run = np.arange(96) / 2, played["paper, Γ estimated"]
-    axes["load"].plot(hours, world.baseline[-96:, 0], color="grey", label="no steering, expected")
+    axes["load"].plot(hours, world.baseline[-96:, 0], color="grey", label="no steering")
     axes["load"].plot(hours, world.target[-96:], "k:", label="target")
     axes["load"].plot(
         hours,
         world.baseline[-96:, 0] + (run.shares[-96:] * world.effect[-96:, 0]).sum(axis=1),
         color="#009E73",
         linewidth=1,
-        label="paper, expected",
+        label="paper",
     )
-    axes["load"].set(xlabel="Hours of the last two days", ylabel="kWh", ylim=(0.08, 0.42))
+    axes["load"].set(xlabel="Hours of the last two days", ylabel="Expected kWh", ylim=(0.08, 0.42))
     axes["load"].legend(frameon=False, fontsize=8, ncols=3, loc="upper center")
     for key, run in [("paper", played["paper, Γ estimated"]), ("default", played["default"])]:
         position = (run.first_shares[:, 2] - run.first_shares[:, 0]).reshape(-1, 48).T

@@ -157,7 +157,7 @@ def _response_prior(
     side = np.delete(np.sign(layout.default - np.arange(layout.tariffs)), layout.default)
     # Those who are awake to one tariff are awake to the others. The last term says how the effect grows with load.
     alike = 0.4 * np.eye(len(side)) + 0.6 * np.outer(side, side)
-    spreads = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.15]
+    spreads = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.03]
     effects = np.kron(alike, np.diag(spreads**2))
     mean = np.kron(side, np.eye(len(spreads))[0]) * size / 2
 

@@ -74,7 +74,7 @@ class Method(Strict):
     probe: NotNegative = 1.0
     rebound: Duration = "6h"
     response_size: Positive = 0.1
-    response_memory: Duration = "365d"
+    response_memory: Duration = "3650d"
 
 
 class Join(CommonSpec):
