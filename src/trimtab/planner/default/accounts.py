@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array
 from trimtab.fleet.log import Log
 from trimtab.fleet.method import Method
 from trimtab.fleet.spec import Guardrail, Spec
-from trimtab.planner.default.layout import NEAR, RHYTHM
+from trimtab.planner.default.layout import NEAR, NEXT, RHYTHM, SECOND
 from trimtab.planner.default.panel import Panel
 from trimtab.planner.default.spells import FIRST_GUARDRAIL, REWARD, SERVED, group_mean
 from trimtab.planner.default.surface import ALL, MEAN, Surface
@@ -82,7 +82,7 @@ class Accounts:
     def _guards(self, spec: Spec) -> list[Guard]:
         units = len(self.today)
         alone, fleet = eye_array(units, format="csr"), csr_array(np.ones((1, units)))
-        around = (alone + (self.links[1] > 0) + (self.links[2] > 0)) if self.links else alone
+        around = (alone + (self.links[NEXT] > 0) + (self.links[SECOND] > 0)) if self.links else alone
         tolerances = {SERVED: (f"the {spec.reward.weight} served", spec.served_tolerance)}
         tolerances |= {
             m: (name, rail.tolerance) for m, (name, rail) in enumerate(spec.guardrails.items(), FIRST_GUARDRAIL)
@@ -98,7 +98,10 @@ class Accounts:
                 guards.append(Guard(name, measure, False, alone, room, size, SURE))
                 if not is_relative(rail):
                     continue
-            for scope, doubt in ((fleet, SURE if rail or not self.links else 0), (around, CREDIBLE)):
+            for scope, doubt in (
+                (fleet, SURE if rail or not self.links else 0),
+                (around, 1.0 if self.links and not rail else CREDIBLE),
+            ):
                 size = scope @ self.sizes[:, measure]
                 guards.append(Guard(name, measure, True, scope, tolerance * size, size, doubt))
         return guards
@@ -151,6 +154,15 @@ class Accounts:
         return today * (1 + self.fleet_improvement(SERVED, shifts) if self.follows[measure] else np.ones(1))
 
     def worsening(self, guard: Guard, shifts: Scores) -> Float[np.ndarray, "units cases"]:
+        if guard.measure == SERVED and self.links:
+            # A cell can draw only the users that are there, so a large rise is not taken at its word.
+            taken = (
+                self.today[:, SERVED, None] * shifts[SERVED]
+                if self.surfaces[SERVED].effect.scale.logarithmic
+                else np.inf
+            )
+            change = self.change(SERVED, shifts)
+            return -np.where(change > 0, np.minimum(change, taken), change)
         if guard.weighted:
             return -self.improvement(guard.measure, shifts)
         return -self.signs[guard.measure] * self.change(guard.measure, shifts)
@@ -161,15 +173,10 @@ class Accounts:
         feared = worse[:, 0] + guard.doubt * worse[:, 1:].std(axis=1)
         if guard.doubt == SURE and guard.weighted and feared[0] + guard.size[0] * _CLEAR > guard.allowance[0]:
             feared += FLATTERY * self.exposure(partial(self.worsening, guard), columns, shifts)
-        return (feared - guard.allowance) / np.maximum(guard.size, 1e-300)
+        return (feared - guard.allowance) / np.maximum(guard.size, 1e-300) - 1e-6
 
-    def worth(self, shifts: Scores, prices: list[np.ndarray] | None = None) -> Float[np.ndarray, "units cases"]:
-        """The reward gained, less each guard's price per unit times its worsening."""
-        worth = self.improvement(REWARD, shifts)
-        for guard, price in zip(self.guards, prices or [], strict=False):
-            if price.any():
-                worth -= price[:, None] * self.worsening(guard, shifts)
-        return worth
+    def worth(self, shifts: Scores) -> Float[np.ndarray, "units cases"]:
+        return self.improvement(REWARD, shifts)
 
     def margins(self, value: Value, shifts: Scores) -> Scores:
         """What a small rise in each score adds to `value`."""
@@ -182,11 +189,11 @@ class Accounts:
         """What each of a unit's own columns is worth to its neighbours: [units, columns, draws]."""
         layout, cases = self.layout, self.before[REWARD][:, draws].shape[1]
         spill = np.zeros((len(columns), int((layout.role < NEAR).sum()), cases), np.float32)
-        parts = [margin[:, None] * self.surfaces[m].felt(columns, draws) for m, margin in margins.items() if self.links]
-        for link, part in zip(
-            self.links, np.split(np.sum(parts, axis=0), len(self.links), axis=1) if parts else [], strict=False
-        ):
-            spill[:, layout.broad] += (link.T @ part.reshape(len(columns), -1)).reshape(part.shape)
+        for kind, link in enumerate(self.links):
+            felt = np.zeros((len(columns), len(layout.broad), cases), np.float32)
+            for measure, margin in margins.items():
+                felt += self.surfaces[measure].coefficients(columns, layout.near(kind), draws, times=margin)[1]
+            spill[:, layout.broad] += (link.T @ felt.reshape(len(columns), -1)).reshape(felt.shape)
         return spill
 
     @cached_property

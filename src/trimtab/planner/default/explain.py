@@ -18,8 +18,8 @@ UNTAUGHT = (
     "Settings hardly changed in the log, so it cannot show what they do. `trimtab tune explore` varies them safely."
 )
 UNTAUGHT_ACROSS = (
-    f"{UNTAUGHT} Comparing units with each other would mislead: their settings were chosen by something that the "
-    "static facts do not show."
+    f"{UNTAUGHT} Comparing units with each other would mislead: their settings were chosen by something that "
+    "the static facts do not show."
 )
 
 
@@ -34,7 +34,7 @@ def by_knob(
     )
     spill, reward = accounts.spill(halfway, margins, MEAN)[..., 0], accounts.surfaces[REWARD]
     parts, moved = np.zeros(settings.shape), differs(settings, current)
-    for knob in np.flatnonzero(moved.any(axis=0)):
+    for knob in np.flatnonzero(moved.any(axis=0)).tolist():
         own = layout.own(knob)
         slope = spill[:, own] + sum(
             margin * accounts.surfaces[m].coefficients(halfway, own, MEAN)[1][..., 0] for m, margin in margins.items()
@@ -112,26 +112,29 @@ def notes(
     if reward.chance > test_level(spec.method):
         said.append(
             f"The log shows no effect of the knobs on {spec.reward.name}: chance alone gives a pattern this strong "
-            f"{reward.chance:.0%} of the time. Nothing is changed. More days or larger steps would show a smaller effect."
+            f"{reward.chance:.0%} of the time. Nothing is changed. More days or larger steps would show a smaller "
+            "effect."
         )
     elif spec.space.profiles is None and not movable.all():
         idle = ", ".join(name for name, moves in zip(spec.space.names, movable, strict=True) if not moves)
         said.append(f"The log shows no effect of these knobs, so they keep their values: {idle}.")
     if reward.chance <= test_level(spec.method) and not changes:
         said.append(
-            f"No change that the limits allow is credibly worth {spec.method.min_gain:.1%} (min_gain) to any unit, "
-            "so nothing is changed."
+            f"No change that the limits allow is credibly worth {spec.method.min_gain:.1%} (min_gain) to any unit, so "
+            "nothing is changed."
         )
     if across:
         said.append(
             "Hardly any unit changed its settings, so units are compared with each other. That is wrong if settings "
-            "were chosen by something that the static facts do not show, so the interval includes no gain. Run a trial first."
+            "were chosen by something that the static facts do not show, so the interval includes no gain. Run a "
+            "trial first."
         )
     if not accounts.links and len(accounts.known) > 1:
         said.append("The gain assumes independent units: one unit's settings are taken to do nothing to another.")
     if accounts.guards_served:
         said.append(
-            f"The knobs move {spec.reward.weight} too, so a fall of over {spec.served_tolerance:.1%} in it is guarded against."
+            f"The knobs move {spec.reward.weight} too, so a fall of over {spec.served_tolerance:.1%} in it is guarded "
+            "against."
         )
     said += [
         f"The log is too noisy to tell whether {rail.name} stays within its tolerance. Watch it in a trial."

@@ -33,6 +33,10 @@ class Recipe:
 Moments = tuple[np.ndarray, np.ndarray]
 
 
+def _total(parts: list[Moments]) -> Moments:
+    return np.sum([gram for gram, _ in parts], axis=0), np.sum([moment for _, moment in parts], axis=0)
+
+
 def _plain_curves(panel: Panel, batch: Batch, context: Context, measure: Measure, recipe: Recipe) -> Regression:
     scores = measure.scores[batch.spell, None]
     spread = max(float((scores if panel.across else batch.within(scores)).var()), 1e-12)
@@ -78,7 +82,7 @@ def _grown(plain: Regression, panel: Panel, context: Context, recipe: Recipe) ->
 def _held_out(model: Regression, folds: list[Moments], fold: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Contrasts within blocks, predicted with coefficients fitted on the other blocks."""
     panel, batch, rows = model.panel, model.batch, model.rows
-    gram, moment = (sum(parts) for parts in zip(*folds, strict=True))
+    gram, moment = _total(folds)
     shown = np.flatnonzero(rng.random(batch.blocks)[batch.block] < _SHOWN / len(fold))
     values = feature_values(panel.columns[batch.spell[shown]], panel.context[batch.unit[shown]], model.features())
     points = np.zeros((len(fold), 2))
@@ -107,7 +111,7 @@ def fit_effect(panel: Panel, context: Context, measure: Measure, recipe: Recipe,
     fold = rng.permutation(batch.blocks)[batch.block] % (_FOLDS if shows else 1)
     folds = [model.rows.moments(model.active, np.flatnonzero(fold == number)) for number in np.unique(fold)]
     held_out = _held_out(model, folds, fold, rng) if shows else np.empty((0, 2))
-    gram, moment = (sum(parts) for parts in zip(*folds, strict=True))
+    gram, moment = _total(folds)
     used, term = np.unique(model.words.term[model.active], return_inverse=True)
     chosen = replace(model.words, terms=model.words.terms[used], term=term, context=model.words.context[model.active])
     for other in rest:

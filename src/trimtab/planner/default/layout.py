@@ -12,6 +12,7 @@ from trimtab.fleet.log import Log
 from trimtab.planner.default.basis import KnobBasis
 
 ONE, OWN, NEAR, RHYTHM, NETWORK = range(5)
+GIVEN, NEXT, SECOND = range(3)  # the kinds of neighbours that every layout with neighbours has
 _MOST_KINDS = 2
 
 

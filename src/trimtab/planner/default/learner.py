@@ -23,7 +23,7 @@ from trimtab.planner.default.review import credit, plan_shifts, review
 from trimtab.planner.default.search import search
 from trimtab.planner.default.spells import DAY, REWARD, SERVED, Spells, reduce_log, rhythm_at
 from trimtab.planner.default.support import Support, usual_positions
-from trimtab.planner.default.surface import Surface
+from trimtab.planner.default.surface import MEAN, Surface
 from trimtab.planner.results import Curve, HeldOut, Interval, Proposal
 
 
@@ -51,17 +51,18 @@ class Learner:
         chances = np.min([surface.effect.chance_by_knob for surface in accounts.surfaces.values()], axis=0)
         movable = chances <= spec.method.false_alarm
         matters = reward.chance <= test_level(spec.method)
-        settings, undone = log.current.copy(), [None] * len(log.units)
+        settings = log.current.copy()
+        undone: list[str | None] = [None] * len(log.units)
         if matters:
             usual = usual_positions(self.layout.bases, spells, len(log.units))
             moves = list_moves(spec, allowed, self.layout, self.support, usual, movable)
-            wished = search(accounts, moves, log.current, _made_legal(allowed), spec)
+            wished, relief = search(accounts, moves, log.current, _made_legal(allowed), spec)
             wished = np.where((accounts.known & allowed.is_legal(wished))[:, None], wished, log.current)
-            settings, undone = review(accounts, allowed, wished, spec.method)
+            settings, undone = review(accounts, allowed, wished, relief, spec.method)
         columns, changed = accounts.columns(settings), allowed.changed(settings)
         shifts = plan_shifts(accounts, columns, changed)
         total = judge.promise(accounts, REWARD, columns, shifts, self.across)
-        gain = credit(accounts, columns, shifts)[:, 0] * changed
+        gain = credit(accounts, columns, shifts, MEAN)[:, 0] * changed
         # The units' gains add up to what is promised for the fleet.
         if (summed := gain @ accounts.stake / accounts.base(REWARD, accounts.unmoved)[0]) > total.value > 0:
             gain *= total.value / summed
@@ -76,7 +77,7 @@ class Learner:
             curves=explain.curves(accounts),
             held_out=explain.held_out(reward, spec, self.across),
             guardrails=outlooks,
-            notes=explain.notes(spec, accounts, reward, movable, outlooks, self.across, changed.any()),
+            notes=explain.notes(spec, accounts, reward, movable, outlooks, self.across, bool(changed.any())),
         )
 
     def _accounts(self, log: Log, spec: Spec, spells: Spells, hold: float) -> Accounts:

@@ -78,7 +78,7 @@ def list_moves(
     if space.profiles is not None:
         return [move(np.arange(len(space.names)), space.profiles)]
     knobs = np.flatnonzero(movable)
-    values = [_values(knob, spec, layout) for knob in knobs]
+    values = [_values(int(knob), spec, layout) for knob in knobs]
     listable = all(allowed.shared[knob] is None and space.levels[knob] is not None for knob in knobs)
     if len(knobs) and listable and prod(map(len, values)) <= _MOST_SETTINGS:
         return [move(knobs, np.array(list(product(*values))))]

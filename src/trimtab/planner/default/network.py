@@ -78,7 +78,7 @@ def _trainer() -> Callable[..., Any]:
 def fit_network(
     panel: Panel, batch: Batch, facts: int, target: Float[np.ndarray, " rows"], seed: int
 ) -> tuple[Network, Float[np.ndarray, " rows"]]:
-    """The ensemble on the first `facts` context columns, and each row's prediction by the members that did not see it."""
+    """The ensemble on the first `facts` context columns, and each row's prediction by members that never saw it."""
     rng = np.random.default_rng(seed)
     lines, context = panel.columns[batch.spell][:, panel.layout.lines], panel.context[batch.unit, :facts]
     size = np.bincount(batch.block)

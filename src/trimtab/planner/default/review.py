@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
 from trimtab.planner.default.accounts import Accounts, Guard, Scores
+from trimtab.planner.default.layout import GIVEN
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
@@ -22,9 +23,9 @@ def plan_shifts(accounts: Accounts, columns: np.ndarray, changed: np.ndarray) ->
     }
 
 
-def credit(accounts: Accounts, columns: np.ndarray, shifts: Scores) -> Float[np.ndarray, "units draws"]:
+def credit(accounts: Accounts, columns: np.ndarray, shifts: Scores, draws: slice) -> Float[np.ndarray, "units draws"]:
     """What the fleet would lose if each unit alone stayed as it is, as a part of that unit's own reward."""
-    return accounts.contribution(accounts.worth, columns, shifts, ALL) / accounts.stake[:, None]
+    return accounts.contribution(accounts.worth, columns, shifts, draws) / accounts.stake[:, None]
 
 
 def _culprits(
@@ -32,7 +33,7 @@ def _culprits(
 ) -> Bool[np.ndarray, " units"]:
     """Changed units to undo for a guard's sake: in each row that is over, those that do the most harm."""
     excess = accounts.excess(guard, columns, shifts)
-    over, found = np.flatnonzero(excess > 1e-9), np.zeros(len(changed), bool)
+    over, found = np.flatnonzero(excess > 0), np.zeros(len(changed), bool)
     if not len(over):
         return found
     blame = accounts.contribution(partial(accounts.worsening, guard), columns, shifts, MEAN)[:, 0]
@@ -46,14 +47,14 @@ def _culprits(
         # Where no unit of a row has changed, the cause is next door.
         idle = (rows @ changed) == 0
         if idle.any() and accounts.links:
-            rows = rows + (rows.multiply(idle[:, None]) @ accounts.links[0])
+            rows = rows + (rows.multiply(idle[:, None]) @ accounts.links[GIVEN])
     rank = (np.argsort(np.argsort(blame)) + 1) * changed
     found[(rows > 0).multiply(rank).tocsr().argmax(axis=1)[(rows @ changed) > 0]] = True
     return found
 
 
 def review(
-    accounts: Accounts, allowed: Allowed, settings: np.ndarray, method: Method
+    accounts: Accounts, allowed: Allowed, settings: np.ndarray, relief: np.ndarray, method: Method
 ) -> tuple[Float[np.ndarray, "units knobs"], list[str | None]]:
     """The plan that is left, and the reason for each change that was undone."""
     reasons: list[str | None] = [None] * len(settings)
@@ -70,7 +71,7 @@ def review(
             break
         shifts = plan_shifts(accounts, columns, changed)
         if number < 2:
-            gain, bundle = credit(accounts, columns, shifts), allowed.bundles(settings)
+            gain, bundle = credit(accounts, columns, shifts, ALL) + relief[:, None], allowed.bundles(settings)
             pooled = np.zeros((bundle.max() + 1, gain.shape[1]))
             np.add.at(pooled, bundle, gain * accounts.stake[:, None])
             pooled = (pooled / np.bincount(bundle, accounts.stake)[:, None])[bundle]

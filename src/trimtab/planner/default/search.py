@@ -1,21 +1,20 @@
 """Ascent over legal settings, a move at a time, on the gain less its spread. Guards act through prices."""
 
-from dataclasses import dataclass
-from functools import partial
-
 import numpy as np
 from jaxtyping import Float
 
 from trimtab.fleet.allowed import differs
 from trimtab.fleet.spec import Spec
-from trimtab.planner.default.accounts import Accounts, Scores
+from trimtab.planner.default.accounts import Accounts
 from trimtab.planner.default.moves import Move, rise
+from trimtab.planner.default.prices import Prices
 from trimtab.planner.default.shedding import budgets
 from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import ALL, MEAN
 
-_ROUNDS = 12
+_ROUNDS = 9
 _SPREADS = 0.5
+_SETTLED = 0.01  # the part of the values that may still move
 _OPTIONS_AT_ONCE = 30_000
 _SETTLING = _ROUNDS // 2  # from this round on prices only rise, so that the last plan is within the guards
 
@@ -49,8 +48,8 @@ def linear_gains(
     (margins, spill), current = accounts.first_order, accounts.current[units]
     gains = rise(spill[units][:, moved], _alone(moved), encoded, current, current)
     for measure, margin in margins.items():
-        pairs, weights = accounts.surfaces[measure].coefficients(accounts.current, moved, ALL, units)
-        gains += rise(margin[units, None] * weights, pairs, encoded, current, current)
+        pairs, weights = accounts.surfaces[measure].coefficients(accounts.current, moved, ALL, units, margin[units])
+        gains += rise(weights, pairs, encoded, current, current)
         if accounts.surfaces[measure].effect.network:
             gains += margin[units, None] * _learned(accounts, moved, encoded, accounts.current, ALL, units)
     return gains
@@ -63,54 +62,19 @@ def _variances(accounts: Accounts, move: Move) -> Float[np.ndarray, "units 1+opt
     return np.concatenate([gain.var(axis=-1, dtype=float) for gain in gains]) / accounts.stake[:, None] ** 2
 
 
-@dataclass
-class _Prices:
-    """A multiplier for each row of each guard: the part of its reward that it gives for a part of the measure."""
-
-    accounts: Accounts
-    multipliers: list[np.ndarray]
-    steps: list[np.ndarray]
-    was_over: list[np.ndarray]
-
-    @classmethod
-    def free(cls, accounts: Accounts) -> "_Prices":
-        rows = [len(guard.allowance) for guard in accounts.guards]
-        return cls(
-            accounts, [np.zeros(n) for n in rows], [np.full(n, 0.1) for n in rows], [np.ones(n, bool) for n in rows]
-        )
-
-    def by_unit(self) -> list[np.ndarray]:
-        prices = []
-        for guard, multiplier in zip(self.accounts.guards, self.multipliers, strict=True):
-            rate = multiplier * (guard.scope @ self.accounts.stake) / np.maximum(guard.size, 1e-300) * (guard.size > 0)
-            # A unit lies in many neighbourhoods, and each has its say.
-            prices.append((guard.scope.T @ rate) / np.sqrt(np.maximum(guard.scope.sum(axis=0), 1)))
-        return prices
-
-    def adjust(self, columns: np.ndarray, shifts: Scores, may_fall: bool) -> bool:
-        """Steps grow while a guard stays on one side, and shrink when it crosses. Returns whether any price moved."""
-        moved = False
-        for index, guard in enumerate(self.accounts.guards):
-            over, multiplier = self.accounts.excess(guard, columns, shifts) > 1e-9, self.multipliers[index]
-            active = over | ((multiplier > 0) & may_fall)
-            self.steps[index] *= np.where(
-                active & (multiplier > 0), np.where(over == self.was_over[index], 1.8, 0.4), 1
-            )
-            self.multipliers[index] = np.maximum(multiplier + active * np.where(over, 1, -1) * self.steps[index], 0)
-            self.was_over[index] = np.where(active, over, self.was_over[index])
-            moved |= active.any()
-        return moved
-
-
 def search(
     accounts: Accounts, moves: list[Move], current: np.ndarray, start: np.ndarray, spec: Spec
-) -> Float[np.ndarray, "units knobs"]:
-    """`start` is `current` with its illegal values made legal."""
+) -> tuple[Float[np.ndarray, "units knobs"], Float[np.ndarray, " units"]]:
+    """The settings, and what each unit earns by taking in users that others give up, as a part of its reward.
+
+    `start` is `current` with its illegal values made legal.
+    """
     method, settings, units = spec.method, start.copy(), np.arange(len(start))
     variances, chosen_variance = [_variances(accounts, move) for move in moves], np.zeros((len(start), len(moves)))
-    prices, stake, spill = _Prices.free(accounts), accounts.stake[:, None], None
+    prices, stake, spill = Prices(accounts), accounts.stake[:, None], None
     # Each knob that moves must earn a little, so that plans make few changes.
     fee = method.min_gain / max(4, len(start.T))
+    relief = np.zeros((len(start), len(moves)))
     moved, limits = True, budgets(accounts, moves, spec.served_tolerance)
     for number in range(_ROUNDS):
         columns = accounts.columns(settings)
@@ -118,8 +82,8 @@ def search(
         if number and not prices.adjust(columns, shifts, number < _SETTLING) and not moved:
             break
         shifts = {measure: shift[:, MEAN] for measure, shift in shifts.items()}
-        price, before = prices.by_unit(), settings.copy()
-        margins = accounts.margins(partial(accounts.worth, prices=price), shifts)
+        before = settings.copy()
+        margins = accounts.margins(prices.worth, shifts)
         latest = accounts.spill(columns, margins, MEAN)
         # Neighbours move at once, and would chase each other without this damping.
         spill = latest if spill is None else (spill + latest) / 2
@@ -133,7 +97,7 @@ def search(
             if accounts.surfaces[REWARD].effect.network:
                 options[REWARD] += _learned(accounts, move.columns, move.encoded, columns, MEAN, units)[..., 0]
             worth = (
-                accounts.worth(options, price)
+                prices.worth(options)
                 + rise(spill[:, move.columns], _alone(move.columns), move.encoded, accounts.current, columns)[..., 0]
             )
             variance = (chosen_variance.sum(axis=1) - chosen_variance[:, index]).clip(0)[:, None] + variances[index]
@@ -143,7 +107,9 @@ def search(
             may_stay = (start[:, move.knobs] == current[:, move.knobs]).all(axis=1) | ~move.open.any(axis=1)
             worth[~np.column_stack([may_stay, move.open])] = -np.inf
             worth, budget = move.together(worth), limits[index]
-            best = budget.choose(worth, move.together(budget.drawn)) if budget else worth.argmax(axis=1)
+            price = budget.price(worth, drawn := move.together(budget.drawn)) if budget else 0.0
+            best = (worth + price * drawn if budget else worth).argmax(axis=1)
+            relief[:, index] = price * budget.drawn[units, best] if budget else 0.0
             stays = best[:, None] == 0
             settings[:, move.knobs] = np.where(stays, start[:, move.knobs], move.values[best - 1])
             columns[:, move.columns] = np.where(
@@ -151,5 +117,5 @@ def search(
             )
             shifts = {measure: option[units, best, None] for measure, option in options.items()}
             chosen_variance[:, index] = variances[index][units, best]
-        moved = differs(settings, before).mean() > 0.002 and (len(moves) > 1 or bool(accounts.links))
-    return settings
+        moved = bool(differs(settings, before).mean() > _SETTLED) and (len(moves) > 1 or bool(accounts.links))
+    return settings, relief.sum(axis=1) / accounts.stake

@@ -14,8 +14,8 @@ from trimtab.planner.default.moves import Move, rise
 from trimtab.planner.default.spells import SERVED
 from trimtab.planner.default.surface import ALL, MEAN
 
-_LEAST_LOST = 0.15
-_HALVINGS = 12
+_LEAST_LOST = 0.04
+_HALVINGS = 9
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,23 @@ class Budget:
     least: float  # for the fleet's total of that
     unit_price: float  # the reward of one unit of weight
 
-    def choose(self, worth: Float[np.ndarray, "units 1+options"], drawn: np.ndarray) -> np.ndarray:
-        """The best options within the budget, at the lowest price on weight that keeps it."""
+    def price(self, worth: Float[np.ndarray, "units 1+options"], drawn: np.ndarray) -> float:
+        """The lowest price on weight at which the best options keep the budget."""
 
-        def pick(price: float) -> tuple[np.ndarray, bool]:
-            best = (worth + price * self.unit_price * drawn).argmax(axis=1)
-            return best, np.take_along_axis(self.drawn, best[:, None], 1).sum() >= self.least
+        def keeps(price: float) -> bool:
+            return (
+                np.take_along_axis(self.drawn, (worth + price * drawn).argmax(axis=1)[:, None], 1).sum() >= self.least
+            )
 
-        low, high = 0.0, 0.25
-        if (first := pick(low))[1]:
-            return first[0]
-        while not pick(high)[1] and high < 1000:
+        low, high = 0.0, self.unit_price / 4
+        if keeps(low):
+            return low
+        while not keeps(high) and high < 1000 * self.unit_price:
             low, high = high, 4 * high
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
-            low, high = (low, middle) if pick(middle)[1] else (middle, high)
-        return pick(high)[0]
+            low, high = (low, middle) if keeps(middle) else (middle, high)
+        return high
 
 
 def budgets(accounts: Accounts, moves: list[Move], tolerance: float) -> list[Budget | None]:
@@ -55,10 +56,10 @@ def budgets(accounts: Accounts, moves: list[Move], tolerance: float) -> list[Bud
         kept = 1 + own @ picked_up[move.columns] / max(own @ own, 1e-300)
         lost.append(np.clip(kept[0] + kept[1:].std(), _LEAST_LOST, 1))
     sizes = np.array([np.abs(table).mean(axis=1).sum() for table in tables]) * lost
-    parts = tolerance * weight.sum() * sizes / max(sizes.sum(), 1e-300)
+    parts = tolerance / 2 * weight.sum() * sizes / max(sizes.sum(), 1e-300)
     price = accounts.stake.sum() / weight.sum()
     # A knob that hardly moves the weight would otherwise be held to a budget of nothing.
-    floor = tolerance * weight.sum() / len(moves)
+    floor = tolerance / 2 * weight.sum() / len(moves)
     return [
         Budget(table, -max(part, floor) / loss, price) for table, part, loss in zip(tables, parts, lost, strict=True)
     ]

@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.planner.default.effect import DRAWS, Effect, feature_values, spell_scores
-from trimtab.planner.default.layout import NEAR
 from trimtab.planner.default.measure import Measure
 from trimtab.planner.default.noise import QUIRK, Whitener, slope_columns
 from trimtab.planner.default.panel import Batch, Panel
@@ -108,17 +107,18 @@ class Surface:
         return self.coefficients(columns, np.array([columns.shape[1] - 1]), draws, units)[1][:, 0]
 
     def coefficients(
-        self, columns: np.ndarray, moved: np.ndarray, draws: slice, units: Units = ALL
+        self, columns: np.ndarray, moved: np.ndarray, draws: slice, units: Units = ALL, times: np.ndarray | float = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """With the other columns as they are, the score is a constant plus a weighted sum of products of two moved
-        columns. Returns those pairs, with each moved column times 1 first, and their weights [units, pairs, draws].
+        columns. Returns those pairs, with each moved column times 1 first, and their weights [units, pairs, draws],
+        each unit's multiplied by `times`.
         """
         if (key := moved.tobytes()) not in self._parts:
             features = self.effect.features
             inside = np.isin(features[:, :2], moved)
             pair = -np.sort(-np.where(inside, features[:, :2], 0), axis=1)
             pairs = np.vstack([np.column_stack([moved, 0 * moved]), np.unique(pair[inside.all(axis=1)], axis=0)])
-            fixed = np.column_stack([np.where(inside, 0, features[:, :2]), features[:, 2]])
+            fixed = np.column_stack([np.where(inside, 0, features[:, :2]).max(axis=1), features[:, 2]])
             self._parts[key] = pairs, [np.flatnonzero((pair == each).all(axis=1)) for each in pairs], fixed
         pairs, members, fixed = self._parts[key]
         weights = self.effect.weights[:, draws]
@@ -126,14 +126,13 @@ class Surface:
         result = np.zeros((len(columns), len(pairs), weights.shape[1]), np.float32)
         for index, mine in enumerate(members):
             if len(mine):
-                result[:, index] = feature_values(columns, context, fixed[mine]) @ weights[mine]
+                values = context.take(fixed[mine, 1], axis=1) * times
+                if fixed[mine, 0].any():
+                    values *= columns.take(fixed[mine, 0], axis=1)
+                np.matmul(values, weights[mine], out=result[:, index])
         _, here, there = np.intersect1d(moved, self.slopes, return_indices=True)
-        result[:, here] += self.own[units, :, draws][:, there]
+        result[:, here] += self.own[units, :, draws][:, there] * np.expand_dims(times, -1)
         return pairs, result
-
-    def felt(self, columns: np.ndarray, draws: slice) -> Float[np.ndarray, "units near draws"]:
-        """How each unit's score changes with each of its `NEAR` columns."""
-        return self.coefficients(columns, np.flatnonzero(self.layout.role == NEAR), draws)[1]
 
 
 def _shocks(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -79,7 +79,7 @@ def dictionary(
     product = kind == PRODUCT
     everywhere = np.ones(len(term), bool)
     # Each trait: its spread, then for each role that it plays who has it, how much, and what tells one from another.
-    groups = [
+    groups: list[tuple[float, list[tuple[np.ndarray, np.ndarray | int, list[np.ndarray]]]]] = [
         (3.0, [(everywhere, 1, [of])]),
         (2.0, [(everywhere, 1, [of, kind])]),
         (1.0, [(everywhere, roughness, [of, varied])]),

@@ -1,0 +1,21 @@
+"""The whole default `tune run` at the paper's size, from a cold start, beside the LightGBM peer."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.paper.studies import PAPER_CELLS
+from benchmarks.timing import TRIMTAB, compare, measure_process
+from trimtab.sim import cells
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        (log,), spec = cells.simulate(PAPER_CELLS, policy="habits", seed=1).write(folder)
+        ours = measure_process([*TRIMTAB, "tune", "run", log, "--spec", spec, "--out", Path(folder, "ours")])
+        peer = measure_process([sys.executable, "-m", "benchmarks.peers", "lightgbm", log, spec, Path(folder, "peer")])
+        compare(f"tune run, {PAPER_CELLS:,} cells", ours, "LightGBM", peer)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Studies of tune's default method."""

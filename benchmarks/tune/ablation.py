@@ -1,0 +1,28 @@
+"""Each part of the default method, left out in the worlds that it is there for.
+
+python -m benchmarks.tune.ablation
+"""
+
+from benchmarks.tune.runs import run_many, show
+
+WORLDS = {
+    "fleet-lopsided-campaign-300": ["contrasts", "days", "context", "own_response", "steady_counters"],
+    "fleet-clashing-habits-300": ["pairs"],
+    "fleet-cliff-habits-300": ["support"],
+    "fleet-thresholds-campaign-300": ["support"],
+    "cells-habits-300": ["neighbours", "support"],
+    "cells-rural-300": ["guards"],
+    "lte": ["network", "own_response"],
+    "x264": ["network", "own_response"],
+}
+SHOWN = ["share", "hurt", "gain", "promised", "served"]
+
+
+def main():
+    parts = [(world, without) for world, names in WORLDS.items() for without in [(), *((name,) for name in names)]]
+    runs = run_many([(world, seed, without) for world, without in parts for seed in range(3)])
+    show(runs.select("world", "without", *SHOWN).group_by("world", "without", maintain_order=True).mean())
+
+
+if __name__ == "__main__":
+    main()
