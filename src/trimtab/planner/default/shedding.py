@@ -14,7 +14,7 @@ from trimtab.planner.default.moves import Move, rise
 from trimtab.planner.default.spells import SERVED
 from trimtab.planner.default.surface import ALL, MEAN
 
-_LEAST_LOST = 0.04
+_LEAST_LOST = 0.15
 _HALVINGS = 9
 
 
