@@ -122,6 +122,9 @@ def _rank_designs(data):
     tried = [trial(Design())]
     for change in changes:
         tried = sorted([*tried, trial(replace(tried[0][2], **change))], key=lambda result: result[0])
+    # Parabolas fit the log's middle best and plain trees its edges, so the other start comes second.
+    other = trial(replace(tried[0][2], parabolas_first=not tried[0][2].parabolas_first))
+    tried = sorted([tried[0], other], key=lambda result: result[0]) + tried[1:]
     return [(design, rounds) for _, rounds, design in tried]
 
 

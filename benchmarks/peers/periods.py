@@ -109,8 +109,9 @@ class Periods:
             self.exposure = around.T @ (self.weight * (self.typical if self.in_logs else 1))
         if self.units >= 100:  # with fewer, a day's mean is mostly noise
             nuisance.append(np.eye(day.max() + 1)[day])
-        if self.spec.reward.weight:
+        if self.spec.reward.weight and _starts(unit, setting).mean() > 0.5:
             # Compare settings at equal load: a unit that hands its users to the next has gained nothing.
+            # Where settings seldom change, load varies by chance, which says little about load handed on.
             moved = centred(load, unit)
             usual, speed = (fact - fact.mean() for fact in (load - moved, means(outcome, unit, self.units)[unit]))
             nuisance.append(moved[:, None] * np.column_stack([np.ones(len(unit)), moved, usual, speed, speed**2]))

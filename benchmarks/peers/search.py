@@ -4,7 +4,8 @@ import numpy as np
 
 from benchmarks.peers.periods import means
 
-RADII = (1, 1.5, 2, 3, 5)
+# Both halves share a model's wrong form, so they would agree on a wider search than pays.
+RADII = (1, 2, 3)
 
 
 def with_levels(data, effect, scale=1.0):
