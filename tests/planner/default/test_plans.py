@@ -1,13 +1,16 @@
 """What the default method does with logs whose truth is one line of arithmetic."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from trimtab import tune
 
+STORED = Path(__file__).parent / "stored"
 RANGE = {"min": 0, "max": 10, "step": 1}
 
 
@@ -225,6 +228,21 @@ def test_units_that_never_changed_are_kept_if_something_hidden_chose_their_setti
 
     plan = tune.run(fleet(lambda r: {"reward": np.exp(hidden[r["number"]])}, 200, 2, by_habit), spec())[1]
     assert plan.summary["changed"] == 0 and any("would mislead" in note for note in plan.summary["notes"])
+
+
+def test_a_knob_that_only_differs_between_units_takes_no_credit_for_their_levels():
+    def b_is_held(rng, units, days):
+        return np.stack([rng.integers(0, 11, (units, days)), held(rng, units, days)[0]])
+
+    log = fleet(lambda r: {"reward": peak(r)["reward"] * np.exp(0.5 * r["b"])}, 500, 4, b_is_held)
+    plan = tune.run(log, spec())[1]
+    assert plan.table["b"].equals(plan.current["b"]) and plan.table["a"].is_between(6, 8).all()
+
+
+def test_a_stored_model_of_version_1_gives_its_plan():
+    plan = tune.load(STORED / "default-1.trimtab").recommend(STORED / "log.csv")
+    expected = pl.read_csv(STORED / "plan.csv", schema=plan.table.schema)
+    assert_frame_equal(plan.table.drop("reason"), expected.drop("reason"), abs_tol=1e-3)
 
 
 def test_the_network_keeps_a_plan_off_a_cliff_that_runs_across_knobs():

@@ -24,7 +24,7 @@ FLATTERY = 0.8
 _CLEAR = 0.1  # a guard with this much room is not what shaped the plan
 
 
-def test_level(method: Method) -> float:
+def alarm_level(method: Method) -> float:
     """The test that knobs matter runs at half the promised false-alarm level: real blocks are not quite independent."""
     return 1.0 if method.false_alarm == 1 else method.false_alarm / 2
 
@@ -74,7 +74,7 @@ class Accounts:
         self.stake = np.maximum(
             self.weight[:, REWARD] * np.maximum(np.abs(self.today[:, REWARD]), floor), 1e-12 * typical
         )
-        self.moved = {m for m, surface in surfaces.items() if surface.effect.chance <= test_level(spec.method)}
+        self.moved = {m for m, surface in surfaces.items() if surface.effect.chance <= alarm_level(spec.method)}
         self.unmoved = {measure: 0 * score[:, MEAN] for measure, score in self.before.items()}
         self.guards = [] if "guards" in spec.method.without else self._guards(spec)
         self.guards_served = any(guard.measure == SERVED for guard in self.guards)

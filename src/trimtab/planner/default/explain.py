@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float
 from trimtab.fleet.allowed import Allowed, differs
 from trimtab.fleet.spec import Spec
 from trimtab.planner.default import judge
-from trimtab.planner.default.accounts import Accounts, test_level
+from trimtab.planner.default.accounts import Accounts, alarm_level
 from trimtab.planner.default.effect import Effect
 from trimtab.planner.default.search import linear_gains
 from trimtab.planner.default.spells import REWARD
@@ -109,7 +109,7 @@ def notes(
     changes: bool,
 ) -> list[str]:
     said = []
-    if reward.chance > test_level(spec.method):
+    if reward.chance > alarm_level(spec.method):
         said.append(
             f"The log shows no effect of the knobs on {spec.reward.name}: chance alone gives a pattern this strong "
             f"{reward.chance:.0%} of the time. Nothing is changed. More days or larger steps would show a smaller "
@@ -118,7 +118,7 @@ def notes(
     elif spec.space.profiles is None and not movable.all():
         idle = ", ".join(name for name, moves in zip(spec.space.names, movable, strict=True) if not moves)
         said.append(f"The log shows no effect of these knobs, so they keep their values: {idle}.")
-    if reward.chance <= test_level(spec.method) and not changes:
+    if reward.chance <= alarm_level(spec.method) and not changes:
         said.append(
             f"No change that the limits allow is credibly worth {spec.method.min_gain:.1%} (min_gain) to any unit, so "
             "nothing is changed."

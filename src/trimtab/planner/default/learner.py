@@ -11,7 +11,7 @@ from trimtab.fleet.knobs import nearest
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
 from trimtab.planner.default import explain, judge
-from trimtab.planner.default.accounts import Accounts, test_level
+from trimtab.planner.default.accounts import Accounts, alarm_level
 from trimtab.planner.default.context import Context
 from trimtab.planner.default.effect import Effect
 from trimtab.planner.default.layout import Layout
@@ -50,14 +50,14 @@ class Learner:
         accounts = self._accounts(log, spec, spells, hold_seconds or self.usual_hold)
         chances = np.min([surface.effect.chance_by_knob for surface in accounts.surfaces.values()], axis=0)
         movable = chances <= spec.method.false_alarm
-        matters = reward.chance <= test_level(spec.method)
+        matters = reward.chance <= alarm_level(spec.method)
         settings = log.current.copy()
         undone: list[str | None] = [None] * len(log.units)
         if matters:
             usual = usual_positions(self.layout.bases, spells, len(log.units))
             moves = list_moves(spec, allowed, self.layout, self.support, usual, movable)
             wished, relief = search(accounts, moves, log.current, _made_legal(allowed), spec)
-            wished = np.where((accounts.known & allowed.is_legal(wished))[:, None], wished, log.current)
+            wished = np.where(accounts.known[:, None], wished, log.current)
             settings, undone = review(accounts, allowed, wished, relief, spec.method)
         columns, changed = accounts.columns(settings), allowed.changed(settings)
         shifts = plan_shifts(accounts, columns, changed)
@@ -84,7 +84,7 @@ class Learner:
         panel = build_panel(log, spells, self.layout, self.context, spec, self.across, self.steady)
         surfaces = {}
         for index, effect in enumerate(self.effects):
-            if effect and (index != SERVED or effect.chance <= test_level(spec.method)):
+            if effect and (index != SERVED or effect.chance <= alarm_level(spec.method)):
                 measure = Measure.of(
                     spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale
                 )
@@ -94,7 +94,9 @@ class Learner:
 
     def _nothing_learned(self, allowed: Allowed) -> Proposal:
         units, nothing = len(allowed.current), np.empty(0)
-        flat = [Curve(basis.grid, *np.zeros((3, len(basis.grid))), basis.logged) for basis in self.layout.bases]  # type: ignore[call-arg]
+        flat = [
+            Curve(each.grid, zero := np.zeros(len(each.grid)), zero, zero, each.logged) for each in self.layout.bases
+        ]
         return Proposal(
             settings=allowed.current.copy(),
             gain=np.zeros(units),

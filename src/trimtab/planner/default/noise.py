@@ -53,6 +53,9 @@ class Whitener:
             noise.covariance(_kernels(panel, batch.spell[rows], amount), columns[rows]) for rows in batch.stacks
         )
         self.factors = [np.linalg.inv(np.linalg.cholesky(covariance)) for covariance in covariances]
+        if not panel.across:
+            # However wide the prior on a level, thousands of units would add up to evidence from levels.
+            self.factors = [factor - factor.mean(axis=2, keepdims=True) for factor in self.factors]
 
     def temper(self, residual: Float[np.ndarray, " rows"]) -> None:
         """Give less say to blocks that are noisier than the rest."""

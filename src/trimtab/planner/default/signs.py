@@ -54,6 +54,9 @@ def chances(model: Regression, seed: int) -> tuple[float, Float[np.ndarray, " kn
     modifiers = panel.context[batch.unit[batch.first_rows], 1 : panel.plain]
     settings, knobs = cleaned(panel.columns[batch.spell][:, tested]), range(len(layout.bases))
 
+    # Of a knob that no unit changed, only rounding errors are left.
+    settings *= (np.abs(model.batch.within(panel.columns[batch.spell][:, tested])).max(axis=0) > 1e-4) | panel.across
+
     def groups(residual: np.ndarray, mine: np.ndarray) -> list[np.ndarray]:
         """Slopes, curves, slopes that differ with context, and what neighbours feel."""
         scores = batch.block_sum(settings[:, mine] * residual[:, None])
