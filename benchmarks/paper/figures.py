@@ -20,10 +20,11 @@ from trimtab.planner.paper.policy import draw
 from trimtab.planner.paper.surface import Surface, objective
 from trimtab.sim import cells
 
+# 834 cells give the paper's 10,000 samples.
 WORLDS = {
-    "random": {"policy": "random"},
-    "habits": {"policy": "habits"},
-    "wide": {"policy": "habits", "full_ranges": True},
+    "random": {"cells": 834, "policy": "random"},
+    "habits": {"cells": 300, "policy": "habits"},
+    "wide": {"cells": 300, "policy": "habits", "full_ranges": True},
 }
 HOURS = 9 * 24 + np.arange(0, 24, 2)
 STARTS, BETAS = (1, 5, 10), (0, 0.5, 1, 2, 5)
@@ -152,7 +153,7 @@ def figure_2(worlds, path):
         middle.set(xticks=range(3), xticklabels=STARTS, xlabel="starts", ylabel="CPU seconds")
         right.set(xticks=[0, 1], xticklabels=["random", "policy"], ylabel="steps to converge", ylim=(0, None))
     grid[0, 0].legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, frameon=False)
-    grid[0, 1].legend(frameon=False)
+    grid[0, 1].legend(frameon=False, handlelength=1)
     figure.tight_layout()
     figure.savefig(path, dpi=90)
 
@@ -172,7 +173,7 @@ def figure_3(worlds, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=834, help="834 cells give the paper's 10,000 samples")
+    parser.add_argument("--cells", type=int, help="one size for every world")
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("out"))
@@ -180,7 +181,8 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     worlds = {}
     for name in options.worlds:
-        experiment = Experiment(cells.simulate(options.cells, days=10, seed=options.seed, **WORLDS[name]), options.seed)
+        shape = WORLDS[name] | ({"cells": options.cells} if options.cells else {})
+        experiment = Experiment(cells.simulate(days=10, seed=options.seed, **shape), options.seed)
         worlds[name], bases = experiment.run()
         print_table(name, worlds[name], bases, experiment.rows.weight)
         figure_2(worlds, options.out / "paper-figure-2.png")

@@ -20,15 +20,16 @@ def race(lessons, method):
     def apprentice(member):
         return Apprentice.of(lessons, method, (0, member))
 
-    def theirs(member):
+    def theirs(member, steps=TORCH_STEPS):
         own = apprentice(member)
-        return torch_twin.train(own.network, lessons, own.bootstrap, own.apart, TORCH_STEPS, TORCH_RATE, own.rng)
+        return torch_twin.train(own.network, lessons, own.bootstrap, own.apart, steps, TORCH_RATE, own.rng)
 
     def ours(member):
         own = apprentice(member)
         return held_out_loss(own.train(enough=peer.result[member]), own.apart)
 
     members = range(method.members)
+    theirs(0, 100)  # PyTorch imports much of itself at the first step
     peer = measure(lambda: [theirs(member) for member in members])
     for work in ("Training, compiling included", "Training, compiled"):
         timing = measure(lambda: side_by_side(ours, members))

@@ -32,5 +32,6 @@ def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], executor:
     """On the executor or else on threads: these matrices are too small for one task to fill several cores."""
     if executor is not None or len(items) == 1:
         return run_all(function, items, executor)
-    with ThreadPoolExecutor(min(len(items), (os.cpu_count() or 1) + 3)) as threads:
+    # More threads than cores keep two cores busy with five members. The cap bounds memory on a large machine.
+    with ThreadPoolExecutor(min(len(items), (os.cpu_count() or 1) + 3, 8)) as threads:
         return run_all(function, items, threads)
