@@ -10,6 +10,7 @@ from benchmarks.peers.periods import centred, means, ridge
 from benchmarks.peers.search import choose_radius, folds, search, with_levels
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", 0))  # 0 is every core
+RADII = (1, 2, 3, 5)
 CHECK_EVERY, MOST_ROUNDS = 25, 800
 
 
@@ -138,6 +139,6 @@ def plan(data):
     def model(unit, setting):
         return np.mean([member(unit, setting) for member in bag], axis=0)
 
-    radius = choose_radius(data, lambda half: Trees(data, design, half).grow(2 * rounds // 3).model())
+    radius = choose_radius(data, lambda half: Trees(data, design, half).grow(2 * rounds // 3).model(), RADII)
     found = search(data, model, radius, sweeps=1 if all(own.additive for own, _ in members) else 2)
     return found, model, asdict(design) | {"rounds": rounds, "radius": radius}

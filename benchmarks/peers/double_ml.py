@@ -12,6 +12,8 @@ from benchmarks.peers.periods import centred, means
 from benchmarks.peers.search import choose_radius, search, with_levels
 
 MOST_COEFFICIENTS = 900
+# Both halves share a parabola's wrong form, so they would agree on a wider search than pays.
+RADII = (1, 2, 3)
 
 
 def _components(columns, count=None):
@@ -84,6 +86,6 @@ def plan(data):
         slopes = np.broadcast_to(slopes, (data.units, terms.shape[1]))
         return with_levels(data, lambda unit, setting: (featurise(setting) * slopes[unit]).sum(axis=1), scale)
 
-    model, radius = fit(np.arange(len(data.unit))), choose_radius(data, fit)
+    model, radius = fit(np.arange(len(data.unit))), choose_radius(data, fit, RADII)
     choices = {"pairs": pairs, "varies with": name, "effects": scaling, "radius": radius}
     return search(data, model, radius), model, choices

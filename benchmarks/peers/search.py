@@ -4,9 +4,6 @@ import numpy as np
 
 from benchmarks.peers.periods import means
 
-# Both halves share a model's wrong form, so they would agree on a wider search than pays.
-RADII = (1, 2, 3)
-
 
 def with_levels(data, effect, scale=1.0):
     """A model from an effect of settings: each unit's level is what its own rows leave over."""
@@ -82,14 +79,14 @@ def halves(data):
     return np.flatnonzero(side == 0), np.flatnonzero(side == 1)
 
 
-def choose_radius(data, fit):
+def choose_radius(data, fit, radii):
     """Each half's model makes a plan and the other's judges it. `fit` makes a model from some rows."""
     if data.profiles is not None:
-        return RADII[-1]
+        return radii[-1]
     models = [fit(rows) for rows in halves(data)]
     units = np.random.default_rng(1).permutation(data.units)[:100]
     return max(
-        RADII,
+        radii,
         key=lambda radius: sum(
             claimed_gain(data, judge, search(data, chooser, radius, units, sweeps=1), units)
             for chooser, judge in (models, models[::-1])
