@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from trimtab.errors import InputError
-from trimtab.tables.xml import iter_elements
+from trimtab.tables.xml import iter_events
 
 CAPPED = """
 import resource, sys
@@ -66,9 +66,10 @@ def test_xml_never_reads_another_file(tmp_path):
     for doctype in (inline, f'SYSTEM "{(tmp_path / "outside.dtd").as_uri()}"'):
         (tmp_path / "a.xml").write_text(f"<!DOCTYPE a {doctype}><a>&x;</a>")
         with pytest.raises(InputError, match=r"a\.xml"):
-            list(iter_elements(tmp_path / "a.xml", ["a"]))
+            list(iter_events(tmp_path / "a.xml"))
 
 
 def test_xml_is_read_packed_and_without_namespaces(tmp_path):
     (tmp_path / "a.xml.gz").write_bytes(gzip.compress(b'<a xmlns="urn:x"><b><c>1</c></b><b><c>2</c></b></a>'))
-    assert [element.findtext("c") for element in iter_elements(tmp_path / "a.xml.gz", ["b"])] == ["1", "2"]
+    ends = [(element.tag, element.text) for event, element in iter_events(tmp_path / "a.xml.gz") if event == "end"]
+    assert ends == [("c", "1"), ("b", None), ("c", "2"), ("b", None), ("a", None)]

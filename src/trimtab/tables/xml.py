@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -35,14 +35,6 @@ def iter_events(path: str | os.PathLike[str]) -> Iterator[tuple[str, Element]]:
             else:
                 depth -= 1
             yield event, element
-
-
-def iter_elements(path: str | os.PathLike[str], tags: Collection[str]) -> Iterator[Element]:
-    """Each whole element with one of `tags`, in the order that they end. It is emptied once the next is asked for."""
-    for event, element in iter_events(path):
-        if event == "end" and element.tag in tags:
-            yield element
-            element.clear()
 
 
 def _parse(name: str, data: bytes) -> Iterator[tuple[str, Element]]:
