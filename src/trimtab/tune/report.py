@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from trimtab.fleet.allowed import differs
+from trimtab.fleet.moments import counted
 from trimtab.page import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
 from trimtab.planner.results import Curve, HeldOut, Interval
 
@@ -25,17 +26,13 @@ def write_report(plan: "Plan", path: str | os.PathLike[str]) -> None:
     write_page(path, f"Plan for {plan.spec.reward.name}", blocks)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _range(interval: Interval) -> str:
     return f"{interval.low:+.1%} to {interval.high:+.1%}"
 
 
 def _verdict(plan: "Plan") -> Verdict:
     summary, total, reward = plan.summary, plan.proposal.total, plan.spec.reward
-    fleet = _count(summary["units"], "unit")
+    fleet = counted(summary["units"], "unit")
     if not summary["changed"]:
         reason, units = Counter(plan.proposal.reasons).most_common(1)[0]
         why = "Why" if units == summary["units"] else f"Why, for {units:,} of them"
@@ -68,7 +65,7 @@ def _answer(plan: "Plan") -> Iterator[Block]:
         if not rail.resolved:
             text += " The log is too noisy to tell whether this guardrail holds."
         yield Text(text, f"Guardrail: {rail.name}")
-    left_out = [f"Left out {_count(rows, 'row')}: {why}." for why, rows in summary["left_out"].items() if rows]
+    left_out = [f"Left out {counted(rows, 'row')}: {why}." for why, rows in summary["left_out"].items() if rows]
     for number, note in enumerate([*summary["notes"], *left_out]):
         yield Text(note, "" if number else "Notes")
 
@@ -155,7 +152,7 @@ def _moves(plan: "Plan") -> Iterator[Block]:
             "xaxis": {"type": "category" if listed else "linear"} | ({} if space.unordered[knob] else {"nticks": 7}),
             "yaxis": {"title": {"text": "units"}},
         }
-        title = f"{space.names[knob]}: changed in {_count(moved[knob], 'unit')}"
+        title = f"{space.names[knob]}: changed in {counted(moved[knob], 'unit')}"
         yield Chart({"data": bars, "layout": layout}, title, wide=False)
 
 
@@ -168,7 +165,7 @@ def _held_out(held_out: HeldOut) -> Iterator[Block]:
         return
     explained = 1 - np.mean((measured - predicted) ** 2) / measured.var()
     caption = (
-        f"{_count(len(measured), 'measurement')} that the predicting model never saw. Points on the dotted line were "
+        f"{counted(len(measured), 'measurement')} that the predicting model never saw. Points on the dotted line were "
         f"predicted exactly. The predictions explain {max(explained, 0):.0%} of the variance."
     )
     if len(measured) > MOST_POINTS:
@@ -202,7 +199,7 @@ def _units(plan: "Plan") -> Iterator[Block]:
     rows = table.select(table.to_series(0), "status", "gain", *knobs, "reason")
     yield Heading("Units")
     for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
-        yield Text(f"{_count(units, 'unit')} kept, with the reason “{reason}”.")
+        yield Text(f"{counted(units, 'unit')} kept, with the reason “{reason}”.")
     yield DataTable(
         rows.sort("gain", descending=True, maintain_order=True),
         caption="Each unit's own predicted gain, largest first. Click a heading to sort.",

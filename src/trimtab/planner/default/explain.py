@@ -133,8 +133,8 @@ def notes(
         said.append("The gain assumes independent units: one unit's settings are taken to do nothing to another.")
     if accounts.guards_served:
         said.append(
-            f"The knobs move {spec.reward.weight} too, so a fall of over {spec.served_tolerance:.1%} in it is guarded "
-            "against."
+            f"The knobs also move {spec.reward.weight}, so the plan aims to lose at most "
+            f"{spec.served_tolerance:.1%} of the total."
         )
     said += [
         f"The log is too noisy to tell whether {rail.name} stays within its tolerance. Watch it in a trial."

@@ -1,5 +1,6 @@
 """Go over a searched plan: keep each unit whose change is not credible or breaks a guard, and say why."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,9 @@ from jaxtyping import Bool, Float
 
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
-from trimtab.planner.default.accounts import Accounts, Guard, Scores
+from trimtab.planner.default.accounts import CREDIBLE, Accounts, Guard, Scores
 from trimtab.planner.default.layout import GIVEN
+from trimtab.planner.default.spells import SERVED
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
@@ -32,6 +34,9 @@ def _culprits(
     accounts: Accounts, guard: Guard, columns: np.ndarray, shifts: Scores, changed: np.ndarray, effort: int
 ) -> Bool[np.ndarray, " units"]:
     """Changed units to undo for a guard's sake: in each row that is over, those that do the most harm."""
+    if guard.measure == SERVED and accounts.links:
+        # Undoing a cell that drew users leaves its own area short in turn, so only a credible breach is mended.
+        guard = replace(guard, doubt=CREDIBLE)
     excess = accounts.excess(guard, columns, shifts)
     over, found = np.flatnonzero(excess > 0), np.zeros(len(changed), bool)
     if not len(over):

@@ -13,7 +13,8 @@ from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 9
-_SPREADS = 0.5
+# Spreads taken off a gain. Where the reward can collapse, errors are far worse downward than upward.
+_SPREADS, _SPREADS_NEAR_COLLAPSE = 0.25, 0.9
 _SETTLED = 0.01  # the part of the values that may still move
 _OPTIONS_AT_ONCE = 30_000
 _SETTLING = _ROUNDS // 2  # from this round on prices only rise, so that the last plan is within the guards
@@ -74,6 +75,8 @@ def search(
     prices, stake, spill = Prices(accounts), accounts.stake[:, None], None
     # Each knob that moves must earn a little, so that plans make few changes.
     fee = method.min_gain / max(4, len(start.T))
+    logarithmic = accounts.surfaces[REWARD].effect.scale.logarithmic
+    spreads = method.caution * (_SPREADS if logarithmic else _SPREADS_NEAR_COLLAPSE)
     relief = np.zeros((len(start), len(moves)))
     moved, limits = True, budgets(accounts, moves, spec.served_tolerance)
     for number in range(_ROUNDS):
@@ -101,7 +104,7 @@ def search(
                 + rise(spill[:, move.columns], _alone(move.columns), move.encoded, accounts.current, columns)[..., 0]
             )
             variance = (chosen_variance.sum(axis=1) - chosen_variance[:, index]).clip(0)[:, None] + variances[index]
-            worth -= stake * _SPREADS * method.caution * np.sqrt(variance)
+            worth -= stake * spreads * np.sqrt(variance)
             for knob, values in zip(move.knobs, move.values.T, strict=True):
                 worth[:, 1:] -= stake * fee * (values != current[:, knob, None])
             may_stay = (start[:, move.knobs] == current[:, move.knobs]).all(axis=1) | ~move.open.any(axis=1)
