@@ -76,6 +76,7 @@ class Engine:
     def __init__(self, layout: Layout, model: Model) -> None:
         self.layout, self.model = layout, model
         self.rows = len(model.hours) + -(-len(model.hours) // 12)
+        self._learning = layout._replace(budgeted=False, goal="track", grid=0)  # learning does not depend on these
         with jax.enable_x64(True):
             self._model = jax.device_put(model)
         groups = (len(model.weight),)
@@ -93,7 +94,7 @@ class Engine:
         count = len(load)
         packed = _pack([*contexts, shares, load, surprise, np.ones((count, 1))], 1 if count == 1 else self.rows)
         with jax.enable_x64(True):
-            return _absorb(self.layout, self._model, state, packed)
+            return _absorb(self._learning, self._model, state, packed)
 
     def decide(self, state: State, contexts: Context, request: Request) -> Decision:
         """The decision for at most `rows` periods. Here `bank` and `elapsed` are repeated in every row."""
