@@ -33,5 +33,8 @@ def test_tariffs_and_weather_join_from_files_with_their_own_zones(data):
     joined, whole = read_history(aligned.select("time", "kwh"), spec), read_history(aligned, load_spec(SPEC))
     until_november = slice(0, 14_400)  # the schedule and this extract differ in a few rows, then in many
     assert (joined.shares == whole.shares[1:])[until_november].mean() > 0.998
-    assert np.nanmean(np.abs(joined.covariates - whole.covariates[1:])) < 0.3
+    hourly = pl.read_csv(weather["file"]).filter(pl.col("time").str.starts_with("2013-01-01")).sort("time")
+    np.testing.assert_allclose(
+        joined.covariates[:47, 0], np.interp(np.arange(47) / 2, range(24), hourly["temperature"])
+    )
     assert not any("clocks" in note for note in joined.notes)
