@@ -132,8 +132,8 @@ def _rank_designs(data):
 def plan(data):
     ranked, rows = _rank_designs(data), np.arange(len(data.unit))
     design, rounds = ranked[0]
-    # A small log cannot tell the best few designs apart, and their mean is steadier than any one.
-    members = (ranked[:3] * 2)[: max(9000 // len(rows), 1)]
+    # Validation can hardly tell the best few designs apart, and their mean is steadier than any one.
+    members = (ranked[:3] * 2)[: max(9000 // len(rows), 2)]
     bag = [Trees(data, own, rows, seed).grow(steps).model() for seed, (own, steps) in enumerate(members)]
 
     def model(unit, setting):

@@ -16,6 +16,15 @@ MOST_COEFFICIENTS = 900
 RADII = (1, 2, 3)
 
 
+class _UnscoredDML(LinearDML):
+    """EconML scores each fit with rows × treatments² × modifiers numbers: 20 GB at 2,945 cells, and unused here."""
+
+    def _gen_ortho_learner_model_final(self):
+        final = super()._gen_ortho_learner_model_final()
+        final.score = lambda *_, **__: None
+        return final
+
+
 def _components(columns, count=None):
     """Standardised principal components."""
     standard = (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-12)
@@ -78,11 +87,12 @@ def plan(data):
 
     def fit(rows):
         unit, varies = data.unit[rows], bool(modifiers.size)
-        estimator = LinearDML(model_y=LinearRegression(), model_t=LinearRegression(), cv=3, random_state=0)
+        estimator = _UnscoredDML(model_y=LinearRegression(), model_t=LinearRegression(), cv=3, random_state=0)
         with warnings.catch_warnings(action="ignore"):
             given = {"X": modifiers[unit]} if varies else {"W": data.habit[unit]}
             estimator.fit(target[rows], terms[rows], groups=unit, inference=None, **given)
-        slopes = estimator.const_marginal_effect(modifiers if varies else None).reshape(-1, terms.shape[1])
+        batches = np.array_split(modifiers, data.units // 100 + 1) if varies else [None]
+        slopes = np.vstack([estimator.const_marginal_effect(batch).reshape(-1, terms.shape[1]) for batch in batches])
         slopes = np.broadcast_to(slopes, (data.units, terms.shape[1]))
         return with_levels(data, lambda unit, setting: (featurise(setting) * slopes[unit]).sum(axis=1), scale)
 
