@@ -12,7 +12,7 @@ from trimtab.planner.results import GuardrailOutlook, Interval
 
 _SPREADS = 2.03  # Student's t for 95%, since the spread comes from 40 draws
 _FLATTERY_SPREAD = 0.35
-_FORM_SPREAD = 0.03
+_FORM_SPREAD = 0.06
 
 
 def interval(draws: Float[np.ndarray, " 1+draws"], allowance: float) -> Interval:

@@ -14,8 +14,8 @@ from trimtab.planner.default.spells import SERVED
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
-# A change needs odds of about three to one on a gain, and under one chance in fifteen of a loss of 5%.
-_LIKELY, _UNLIKELY, _HARM = 0.6, 1.5, 0.05
+# A change needs odds of over two to one on a gain, and under one chance in twelve of a loss of 5%.
+_LIKELY, _UNLIKELY, _HARM = 0.5, 1.4, 0.05
 
 
 def plan_shifts(accounts: Accounts, columns: np.ndarray, changed: np.ndarray) -> Scores:
