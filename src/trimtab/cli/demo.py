@@ -46,7 +46,8 @@ def _cells(staged: Path, folder: Path, seed: int) -> list[str]:
     return [
         f"Cells: a simulated LTE network of {len(world.units)} cells, with {len(world.days)} days of log.",
         f"The plan changes {plan.summary['changed']} cells.",
-        f"Promised gain in throughput: {promised.value:+.1%} (95% interval {promised.low:+.1%} to {promised.high:+.1%})",
+        f"Promised gain in throughput: {promised.value:+.1%} "
+        f"(95% interval {promised.low:+.1%} to {promised.high:+.1%})",
         f"True gain in throughput:     {true.gain:+.1%} (drop rate {true.guardrail:+.1%}, users {true.served:+.1%})",
         f"Report: {folder / 'plan' / 'report.html'}",
         f"Example input: {folder / 'log.csv'} and {folder / 'spec.toml'}",
