@@ -1,12 +1,11 @@
 """`trimtab track`: start a tracker, decide, observe, and see how it does."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab.cli.options import Scheduler, Seed
+from trimtab.cli.options import Preset, Scheduler, Seed
 from trimtab.cli.output import print_reading, progress, say
 from trimtab.errors import InputError
 
@@ -16,11 +15,6 @@ if TYPE_CHECKING:
     from trimtab.track import Tracker
 
 app = typer.Typer(help="Split customers across tariffs so that their load follows a target.")
-
-
-class Preset(StrEnum):
-    default = "default"
-    paper = "paper"
 
 
 Histories = Annotated[list[Path], typer.Argument(metavar="HISTORY...", help="Time, covariates, tariff and load.")]

@@ -1,13 +1,12 @@
 """`trimtab tune run`, `fit`, `recommend` and `evaluate`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trimtab import tune
-from trimtab.cli.options import Scheduler, Seed
+from trimtab.cli.options import Preset, Scheduler, Seed
 from trimtab.cli.output import print_reading, progress, say
 from trimtab.errors import InputError
 from trimtab.parallel import connect
@@ -17,11 +16,6 @@ if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
 
 app = typer.Typer(help="Learn from a fleet's logs which settings each unit should run.")
-
-
-class Preset(StrEnum):
-    default = "default"
-    paper = "paper"
 
 
 Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="The log: one or more files, or a quoted glob.")]

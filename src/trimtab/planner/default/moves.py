@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.spec import Spec
 from trimtab.planner.default.layout import Layout
+from trimtab.planner.default.spells import group_totals
 from trimtab.planner.default.support import Support
 
 _MOST_SETTINGS = 600
@@ -28,11 +29,7 @@ class Move:
 
     def together(self, table: Float[np.ndarray, "units options"]) -> np.ndarray:
         """Each unit's row, summed over its group."""
-        if self.group is None:
-            return table
-        sums = np.zeros((self.group.max() + 1, table.shape[1]))
-        np.add.at(sums, self.group, table)
-        return sums[self.group]
+        return table if self.group is None else group_totals(table, self.group)
 
 
 def _values(knob: int, spec: Spec, layout: Layout) -> np.ndarray:

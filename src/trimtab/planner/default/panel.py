@@ -118,9 +118,8 @@ class Panel:
         drifts = [rhythm[:, None] * context[:, 1 : self.plain] for rhythm in rhythms[:4]]
         parts = [np.column_stack(free), periods, np.hstack(drifts)]
         kind = np.repeat([FREE, PERIOD, DRIFT], [part.shape[1] for part in parts])
-        return np.hstack(parts, dtype=np.float32)[:, : None if self.has_days else 1], kind[
-            : None if self.has_days else 1
-        ]
+        used = slice(None if self.has_days else 1)
+        return np.hstack(parts, dtype=np.float32)[:, used], kind[used]
 
 
 def counter_scores(spells: Spells, counters: np.ndarray) -> Float[np.ndarray, "spells counters"]:

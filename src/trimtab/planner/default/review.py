@@ -10,7 +10,7 @@ from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
 from trimtab.planner.default.accounts import CREDIBLE, Accounts, Guard, Scores
 from trimtab.planner.default.layout import GIVEN
-from trimtab.planner.default.spells import SERVED
+from trimtab.planner.default.spells import SERVED, group_totals
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
@@ -77,9 +77,8 @@ def review(
         shifts = plan_shifts(accounts, columns, changed)
         if number < 2:
             gain, bundle = credit(accounts, columns, shifts, ALL) + relief[:, None], allowed.bundles(settings)
-            pooled = np.zeros((bundle.max() + 1, gain.shape[1]))
-            np.add.at(pooled, bundle, gain * accounts.stake[:, None])
-            pooled = (pooled / np.bincount(bundle, accounts.stake)[:, None])[bundle]
+            stake = accounts.stake[:, None]
+            pooled = group_totals(gain * stake, bundle) / group_totals(stake, bundle)
             undo(pooled[:, 0] < method.min_gain, f"its best change gains less than min_gain ({method.min_gain:.1%})")
             spread = method.caution * pooled[:, 1:].std(axis=1)
             doubtful = pooled[:, 0] < np.maximum(_LIKELY * spread, _UNLIKELY * spread - _HARM)

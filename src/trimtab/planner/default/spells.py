@@ -11,7 +11,6 @@ from trimtab.fleet.log import Log, Rows
 from trimtab.parallel import run_all
 
 DAY = 86_400
-HOUR = 3_600
 REWARD, SERVED, FIRST_GUARDRAIL = 0, 1, 2
 # The hour or two between midnight and a nightly change say little, and would double the work.
 _SLIVER = 0.15
@@ -57,6 +56,13 @@ def group_mean(values: np.ndarray, group: np.ndarray, groups: int, weight: np.nd
     weight = known if weight is None else np.where(known, weight, 0)
     total = np.bincount(group, weight, groups)
     return np.bincount(group, np.where(known, values, 0) * weight, groups) / np.where(total > 0, total, np.nan)
+
+
+def group_totals(table: Float[np.ndarray, "units columns"], group: Int[np.ndarray, " units"]) -> np.ndarray:
+    """Each unit's row, summed over its group."""
+    sums = np.zeros((group.max() + 1, table.shape[1]))
+    np.add.at(sums, group, table)
+    return sums[group]
 
 
 def _run_starts(unit: np.ndarray, settings: np.ndarray) -> np.ndarray:
