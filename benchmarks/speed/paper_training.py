@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.paper import torch_twin
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare, measure
-from trimtab.planner.paper.blocks import side_by_side
+from trimtab.parallel import side_by_side
 from trimtab.planner.paper.ensemble import Apprentice, held_out_loss
 from trimtab.sim import cells
 

@@ -1,7 +1,8 @@
 """Independent tasks, run here or on a cluster by the same code."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
+_SPARE_THREADS = 3
 
 
 def run_all(
@@ -30,6 +32,21 @@ def run_all(
     finally:
         for future in futures:
             future.cancel()
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Sequence[Item], executor: Executor | None = None, most: int = 8
+) -> list[Result]:
+    """`run_all` for tasks that cannot fill several cores. With no executor, `most` threads share them at a time."""
+    if executor is not None or len(items) < 2:
+        return run_all(function, items, executor)
+    from threadpoolctl import threadpool_limits
+
+    cores = os.cpu_count() or 1
+    # A few tasks all start at once, so that no core idles while the last one runs.
+    count = min(len(items) if len(items) <= cores + _SPARE_THREADS else cores, most)
+    with threadpool_limits(max(cores // count, 1), "blas"), ThreadPoolExecutor(count) as threads:
+        return run_all(function, items, threads)
 
 
 @contextmanager

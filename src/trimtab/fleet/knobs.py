@@ -144,7 +144,7 @@ class Knobs:
                 return np.full(len(column), np.nan)
             return column.replace_strict(seen, default=None, return_dtype=pl.Float64).to_numpy()
         values = column.cast(pl.Float64).to_numpy()
-        if levels is None or (levels == np.rint(levels)).all():
+        if levels is None or (levels == np.rint(levels)).all() or np.isin(values, levels).all():
             return values
         legal = nearest(levels, values)
         return np.where(np.abs(values - legal) <= _SAME * np.abs(legal) + 1e-12, legal, values)
@@ -160,8 +160,7 @@ class Knobs:
         return column.cast(pl.Int64) if whole else column
 
     def from_frame(self, frame: pl.DataFrame) -> Float[np.ndarray, "rows knobs"]:
-        columns = {name: self.encode(knob, frame[name]) for knob, name in enumerate(self.names)}
-        return pl.DataFrame(columns).to_numpy(order="c", writable=True)  # twice as fast as np.stack
+        return np.stack([self.encode(knob, frame[name]) for knob, name in enumerate(self.names)]).T
 
     def to_frame(self, settings: Float[np.ndarray, "rows knobs"]) -> pl.DataFrame:
         settings = np.asarray(settings, dtype=float)

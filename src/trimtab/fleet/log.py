@@ -6,10 +6,13 @@ position in `choices` for an unordered one. Times are seconds since 1970 in UTC,
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float, Int
+
+_RUN_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,13 @@ class Rows:
     def __len__(self) -> int:
         return len(self.unit)
 
-    def take(self, index: np.ndarray) -> "Rows":
+    def take(self, index: np.ndarray | slice) -> "Rows":
         return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def runs(self) -> list["Rows"]:
+        """Views of whole units, each small enough for the processor's cache."""
+        starts = np.unique(np.searchsorted(self.unit, self.unit[::_RUN_ROWS]))
+        return [self.take(slice(*ends)) for ends in pairwise([*starts, len(self)])]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,7 @@
 Runs share their contexts, so they share the baseline filter's covariance, which is most of the arithmetic.
 """
 
-import os
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext
+from concurrent.futures import Executor
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
@@ -16,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.parallel import run_all
+from trimtab.parallel import side_by_side
 from trimtab.sim.demand import World
 from trimtab.steering import features, noise, presets
 from trimtab.steering.compiled import Engine
@@ -260,7 +258,6 @@ def play(
     count = max(-(-runs // most), min(runs // 4, 2), 1)
     size = -(-runs // count)
     tasks = [(world, player, together, seed, range(at, at + size), values) for at in range(0, runs, size)]
-    with nullcontext(executor) if executor else ThreadPoolExecutor(os.cpu_count()) as pool:
-        batches = run_all(_play_batch, tasks, pool)
+    batches = side_by_side(_play_batch, tasks, executor)
     loss, error = (np.concatenate([batch[field] for batch in batches])[:runs] for field in (0, 1))
     return batches[0]._replace(loss=loss, error=error, shares=np.mean([batch.shares for batch in batches], axis=0))

@@ -39,25 +39,30 @@ def trim(
     body: pl.DataFrame, titles: Mapping[str, str], columns: Sequence[Column], left_out: Counter[str]
 ) -> pl.DataFrame:
     """`body` without empty rows, repeats of its header, whose `titles` are by column, and its footer."""
-    names = [name for name in body.columns if name != ROW]
-    texts = [name for name in titles if body.schema[name] == pl.String]
-    blank = [
-        pl.col(name).str.strip_chars().fill_null("") == "" if body.schema[name] == pl.String else pl.col(name).is_null()
-        for name in names
-    ]
-    repeat = [pl.col(name).str.strip_chars().eq_missing(titles[name].strip()) for name in texts]
-    is_header = pl.all_horizontal(repeat) if len(texts) == len(titles) > 1 else pl.repeat(False, pl.len())
-    empty, repeated = body.select(empty=pl.all_horizontal(blank), repeated=is_header)
-    if (unwanted := empty | repeated).any():
-        body = body.filter(~unwanted)
+    strings = [name for name, kind in body.schema.items() if kind == pl.String]
+    blank = [pl.col(name).is_null() for name in body.columns if name not in (ROW, *strings)]
+    empty = _rows_where(body, blank + [pl.col(name).str.strip_chars().fill_null("") == "" for name in strings])
+    repeated = empty.clear()
+    if len(titles) > 1 and set(titles) <= set(strings):
+        repeated = _rows_where(body, [pl.col(name).str.strip_chars() == titles[name].strip() for name in titles])
+    if len(empty) or len(repeated):
+        body = body.filter(~pl.col(ROW).is_in(pl.concat([empty, repeated]).implode()))
     footer = 0
     times = [each.name for each in columns if each.kind == "time" and each.name in titles]
     for row in reversed(body.tail(_FOOTER_ROWS).drop(ROW).rows(named=True)):
         if not _is_footer(row, times):
             break
         footer += 1
-    left_out.update({"empty": int(empty.sum()), "a repeat of the header": int(repeated.sum()), "footer": footer})
+    left_out.update({"empty": len(empty), "a repeat of the header": len(repeated), "footer": footer})
     return body.head(len(body) - footer)
+
+
+def _rows_where(body: pl.DataFrame, conditions: Sequence[pl.Expr]) -> pl.Series:
+    """One condition at a time: as a rule, the first leaves no row for the others to look at."""
+    for condition in conditions:
+        if (body := body.filter(condition)).is_empty():
+            break
+    return body[ROW]
 
 
 def _is_footer(row: Mapping[str, object], times: Sequence[str]) -> bool:

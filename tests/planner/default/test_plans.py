@@ -170,6 +170,13 @@ def test_a_guardrail_lost_in_noise_is_called_unresolved():
     assert any("too noisy" in note for note in summary["notes"])
 
 
+@pytest.mark.parametrize(("limit", "resolved"), [(1.3, False), (100, True)])
+def test_a_limit_lost_in_noise_is_resolved_only_if_it_is_far_away(limit, resolved):
+    log = fleet(peak).with_columns(drops=np.random.default_rng(1).lognormal(0, 0.7, 600))
+    summary = tune.run(log, spec(guardrails={"drops": {"goal": "min", "limit": limit}}))[1].summary
+    assert summary["changed"] > 30 and summary["guardrails"]["drops"]["resolved"] is resolved
+
+
 def test_a_plan_does_not_win_by_shedding_users():
     log = fleet(lambda r: {"reward": np.exp(0.03 * r["a"] + 0.02 * r["b"]), "users": 50 * np.exp(-0.05 * r["a"])})
     weighted = spec(reward={"column": "reward", "weight": "users"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
@@ -13,6 +13,7 @@ from trimtab.fleet.method import Method
 from trimtab.fleet.spec import Guardrail, Spec
 from trimtab.planner.default.layout import NEAR, NEXT, RHYTHM, SECOND
 from trimtab.planner.default.panel import Panel
+from trimtab.planner.default.polynomial import Slopes
 from trimtab.planner.default.spells import FIRST_GUARDRAIL, REWARD, SERVED, group_mean
 from trimtab.planner.default.surface import ALL, MEAN, Surface
 
@@ -44,7 +45,8 @@ class Guard:
     scope: csr_array
     allowance: Float[np.ndarray, " rows"]
     size: Float[np.ndarray, " rows"]  # what the worsening is a part of
-    doubt: float  # spreads added to the predicted worsening
+    doubt: float  # spreads added to the predicted worsening, in the search
+    review_doubt: float  # and when changes are undone
 
 
 class Accounts:
@@ -55,7 +57,7 @@ class Accounts:
         spells, units, rails = panel.spells, len(log.units), list(spec.guardrails.values())
         self.signs = [spec.reward.sign, 1, *(rail.sign for rail in rails)]
         self.current = self.columns(log.current)
-        self.before = self.scores(self.current, ALL)
+        self.before = {measure: surface.score(self.current, ALL) for measure, surface in surfaces.items()}
         today = group_mean(spells.value, spells.unit, units, spells.length)
         for measure, score in self.before.items():
             today[:, measure] = self._value(measure, score[:, :1])[:, 0]
@@ -93,9 +95,8 @@ class Accounts:
                 continue
             rail = spec.guardrails[name] if measure != SERVED else None
             if rail and rail.limit is not None:
-                room = np.maximum(rail.sign * (self.today[:, measure] - rail.limit), 0)
                 size = np.maximum(np.abs(self.today[:, measure]), abs(rail.limit))
-                guards.append(Guard(name, measure, False, alone, room, size, SURE))
+                guards.append(Guard(name, measure, False, alone, self.room(measure, rail), size, SURE, SURE))
                 if not is_relative(rail):
                     continue
             for scope, doubt in (
@@ -103,22 +104,31 @@ class Accounts:
                 (around, 1.0 if self.links and not rail else CREDIBLE),
             ):
                 size = scope @ self.sizes[:, measure]
-                guards.append(Guard(name, measure, True, scope, tolerance * size, size, doubt))
+                # Undoing a cell that drew users leaves its own area short in turn, so only a credible breach is mended.
+                in_review = CREDIBLE if self.links and not rail else doubt
+                guards.append(Guard(name, measure, True, scope, tolerance * size, size, doubt, in_review))
         return guards
 
+    def room(self, measure: int, rail: Guardrail) -> Float[np.ndarray, " units"]:
+        """How much worse each unit may get before it is at the guardrail's limit."""
+        assert rail.limit is not None
+        return np.maximum(rail.sign * (self.today[:, measure] - rail.limit), 0)
+
     def columns(self, settings: Float[np.ndarray, "units knobs"]) -> Float[np.ndarray, "units columns"]:
-        columns = self.layout.encode(settings)
+        columns = self.layout.encode(settings, "F")
         columns[:, self.layout.role == RHYTHM] = self.rhythm
+        broad = np.ascontiguousarray(columns[:, self.layout.broad])
         for kind, link in enumerate(self.links):
-            columns[:, self.layout.near(kind)] = link @ columns[:, self.layout.broad]
+            columns[:, self.layout.near(kind)] = link @ broad
         return columns
 
-    def scores(self, columns: np.ndarray, draws: slice) -> Scores:
-        return {measure: surface.score(columns, draws) for measure, surface in self.surfaces.items()}
-
-    def shifts(self, columns: np.ndarray, draws: slice) -> Scores:
+    def shifts(self, columns: np.ndarray, draws: slice, but: int | None = None) -> Scores:
         """How far each score is from today's."""
-        return {m: score - self.before[m][:, draws] for m, score in self.scores(columns, draws).items()}
+        return {
+            measure: surface.score(columns, draws) - self.before[measure][:, draws]
+            for measure, surface in self.surfaces.items()
+            if measure != but
+        }
 
     def _value(self, measure: int, score: np.ndarray) -> np.ndarray:
         surface = self.surfaces[measure]
@@ -128,7 +138,8 @@ class Accounts:
         """In the measure's own units."""
         surface, today = self.surfaces[measure], self.today[:, measure, None]
         if surface.effect.scale.logarithmic:
-            return today * np.expm1(np.clip(shifts[measure], -8, 3))
+            # NumPy has no vector code for expm1 on most processors.
+            return today * (np.exp(np.clip(shifts[measure], -8, 3)) - 1)
         return shifts[measure] * (surface.size * ~np.isnan(surface.baseline))[:, None]
 
     def improvement(self, measure: int, shifts: Scores) -> Float[np.ndarray, "units cases"]:
@@ -183,24 +194,23 @@ class Accounts:
         mean = {measure: shift[:, MEAN].astype(float) for measure, shift in shifts.items()}
         now = value(mean)
         margins = {m: ((value(mean | {m: mean[m] + 1e-4}) - now) / 1e-4).astype(np.float32) for m in mean}
-        return {measure: margin for measure, margin in margins.items() if margin.any() or measure == REWARD}
+        return {measure: margin for measure, margin in margins.items() if margin.any()}
 
-    def spill(self, columns: np.ndarray, margins: Scores, draws: slice) -> np.ndarray:
-        """What each of a unit's own columns is worth to its neighbours: [units, columns, draws]."""
+    def spill(self, columns: np.ndarray, margins: Scores, draws: slice) -> Slopes:
+        """What each of a unit's own columns is worth to its neighbours."""
         layout, cases = self.layout, self.before[REWARD][:, draws].shape[1]
-        spill = np.zeros((len(columns), int((layout.role < NEAR).sum()), cases), np.float32)
+        parts = [Slopes(np.empty((0, len(columns)), np.float32), np.empty(0, int), np.empty((0, cases), np.float32))]
         for kind, link in enumerate(self.links):
-            felt = np.zeros((len(columns), len(layout.broad), cases), np.float32)
             for measure, margin in margins.items():
-                felt += self.surfaces[measure].coefficients(columns, layout.near(kind), draws, times=margin)[1]
-            spill[:, layout.broad] += (link.T @ felt.reshape(len(columns), -1)).reshape(felt.shape)
-        return spill
+                values, near, weights = self.surfaces[measure].shared(draws).split(columns, layout.near(kind))[1]
+                parts.append(Slopes((link.T @ (values.T * margin)).T, layout.broad[near], weights))
+        values, group, weights = map(np.concatenate, zip(*parts, strict=True))
+        return Slopes(np.ascontiguousarray(values), group, weights)
 
-    @cached_property
-    def first_order(self) -> tuple[Scores, np.ndarray]:
-        """Today's margins of worth, and today's spill with all draws."""
-        margins = self.margins(self.worth, self.unmoved)
-        return margins, self.spill(self.current, margins, ALL)
+    def _staying(self, columns: np.ndarray, margins: Scores, draws: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's columns if it alone stayed as it is, and what its neighbours would lose by that."""
+        staying = np.where(self.layout.role < NEAR, self.current, columns)
+        return staying, self.spill((columns + staying) / 2, margins, draws).along(columns - staying)
 
     def contribution(
         self, value: Value, columns: np.ndarray, shifts: Scores, draws: slice
@@ -209,21 +219,14 @@ class Accounts:
         shifts = {measure: shift[:, draws] for measure, shift in shifts.items()}
         if not self.links:
             return value(shifts)
-        own = self.layout.role < NEAR
-        staying = np.where(own, self.current, columns)
-        step = {
-            m: surface.score(columns, draws) - surface.score(staying, draws) for m, surface in self.surfaces.items()
-        }
-        margins = self.margins(value, shifts)
-        around = ((columns - staying)[:, None, own] @ self.spill((columns + staying) / 2, margins, draws))[:, 0]
-        return value(shifts) - value({measure: shifts[measure] - step[measure] for measure in step}) + around
+        staying, around = self._staying(columns, self.margins(value, shifts), draws)
+        left = {m: shifts[m] - surface.score(columns, draws, staying) for m, surface in self.surfaces.items()}
+        return value(shifts) - value(left) + around
 
     def exposure(self, value: Value, columns: np.ndarray, shifts: Scores) -> float:
         """The sum over units of how unsure the fleet's curves are about the `value` of that unit's change."""
-        own, margins = self.layout.role < NEAR, self.margins(value, shifts)
-        staying = np.where(own, self.current, columns)
-        draws = ((columns - staying)[:, None, own] @ self.spill((columns + staying) / 2, margins, ALL))[:, 0]
+        margins = self.margins(value, shifts)
+        staying, draws = self._staying(columns, margins, ALL)
         for measure, margin in margins.items():
-            score = self.surfaces[measure].shared_score
-            draws += margin * (score(columns, ALL) - score(staying, ALL))
+            draws += margin * self.surfaces[measure].shared(ALL)(columns, staying)
         return float(draws[:, 1:].std(axis=1, dtype=float).sum())

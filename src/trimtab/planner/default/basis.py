@@ -24,7 +24,7 @@ class KnobBasis:
         position = np.interp(np.nan_to_num(values), self.grid, np.arange(len(self.grid)))
         below = position.astype(int)
         above, part = np.minimum(below + 1, len(self.grid) - 1), (position - below)[:, None].astype(np.float32)
-        return self.table[below] * (1 - part) + self.table[above] * part
+        return self.table.take(below, axis=0) * (1 - part) + self.table.take(above, axis=0) * part
 
 
 def _knob_basis(values: np.ndarray, levels: np.ndarray | None, unordered: bool) -> KnobBasis:

@@ -78,7 +78,7 @@ def _transform(raw: np.ndarray, logarithmic: np.ndarray, bounds: np.ndarray) -> 
 
 
 def _expand(plain: np.ndarray, habits: np.ndarray, kind: np.ndarray, parents: np.ndarray) -> np.ndarray:
-    columns = np.ones((len(plain), len(kind)))
+    columns, plain = np.ones((len(plain), len(kind)), order="F"), np.asfortranarray(plain)
     first, second = parents.T
     columns[:, kind == PLAIN] = plain
     columns[:, kind == BENT] = np.cos(

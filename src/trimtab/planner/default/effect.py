@@ -8,10 +8,8 @@ from jaxtyping import Float, Int
 from trimtab.planner.default.measure import Scale
 from trimtab.planner.default.network import Network
 from trimtab.planner.default.noise import Noise
-from trimtab.planner.default.panel import Panel
 
 DRAWS = 40
-_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -36,16 +34,3 @@ def feature_values(
     values *= columns.take(features[:, 1], axis=1)
     values *= context.take(features[:, 2], axis=1)
     return values
-
-
-def spell_scores(panel: Panel, features: np.ndarray, weights: Float[np.ndarray, " features"]) -> np.ndarray:
-    """The weighted sum of the features, for every spell."""
-    terms, term = np.unique(features[:, :2], axis=0, return_inverse=True)
-    by_context = np.zeros((panel.context.shape[1], len(terms)), np.float32)
-    np.add.at(by_context, (features[:, 2], term), weights)
-    by_unit, scores = panel.context @ by_context, np.empty(len(panel.columns))
-    for start in range(0, len(scores), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        values = panel.columns[rows].take(terms[:, 0], axis=1) * panel.columns[rows].take(terms[:, 1], axis=1)
-        scores[rows] = np.einsum("ij,ij->i", values, by_unit[panel.spells.unit[rows]])
-    return scores

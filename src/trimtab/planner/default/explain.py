@@ -8,7 +8,7 @@ from trimtab.fleet.spec import Spec
 from trimtab.planner.default import judge
 from trimtab.planner.default.accounts import Accounts, alarm_level
 from trimtab.planner.default.effect import Effect
-from trimtab.planner.default.search import linear_gains
+from trimtab.planner.default.first_order import FirstOrder
 from trimtab.planner.default.spells import REWARD
 from trimtab.planner.default.surface import MEAN
 from trimtab.planner.results import Curve, GuardrailOutlook, HeldOut
@@ -32,19 +32,17 @@ def by_knob(
     margins = accounts.margins(
         accounts.worth, {measure: shift / 2 for measure, shift in accounts.shifts(columns, MEAN).items()}
     )
-    spill, reward = accounts.spill(halfway, margins, MEAN)[..., 0], accounts.surfaces[REWARD]
+    spill, reward = accounts.spill(halfway, margins, MEAN), accounts.surfaces[REWARD]
     parts, moved = np.zeros(settings.shape), differs(settings, current)
     for knob in np.flatnonzero(moved.any(axis=0)).tolist():
         own = layout.own(knob)
-        slope = spill[:, own] + sum(
-            margin * accounts.surfaces[m].coefficients(halfway, own, MEAN)[1][..., 0] for m, margin in margins.items()
+        slope = spill.of(own) + sum(
+            margin * accounts.surfaces[m].coefficients(halfway, own, MEAN)[1] for m, margin in margins.items()
         )
-        parts[:, knob] = (slope * step[:, own]).sum(axis=1)
-        if reward.effect.network:
+        parts[:, knob] = (slope[..., 0].T * step[:, own]).sum(axis=1)
+        if reward.effect.network and REWARD in margins:
             only = step * np.isin(np.arange(step.shape[1]), own)
-            ends = reward.learned(
-                np.stack([accounts.current + only, columns, accounts.current, columns - only]), reward.context
-            )
+            ends = reward.learned(np.stack([accounts.current + only, columns, accounts.current, columns - only]))
             parts[:, knob] += (
                 (margins[REWARD] * reward.trust(halfway, MEAN))[:, 0] * (np.array([1, 1, -1, -1]) @ ends[..., 0]) / 2
             )
@@ -53,15 +51,14 @@ def by_knob(
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), 1e-300)
 
 
-def curves(accounts: Accounts) -> list[Curve]:
+def curves(accounts: Accounts, first_order: FirstOrder) -> list[Curve]:
     """To first order in the effects. Each value is set in every unit."""
     layout, result = accounts.layout, []
     units = np.flatnonzero(accounts.known)[:: accounts.known.sum() // _CURVE_UNITS + 1]
+    sample = first_order.take(units)
     for knob, basis in enumerate(layout.bases):
         encoded = layout.encode(np.repeat(basis.grid[:, None], len(layout.bases), axis=1))
-        gains = (
-            linear_gains(accounts, layout.own(knob), encoded, units)[:, 1:].sum(axis=0) / accounts.stake[units].sum()
-        )
+        gains = sample.gains(layout.own(knob), encoded)[:, 1:].sum(axis=0) / accounts.stake[units].sum()
         gain, low, high = np.array([judge.interval(draws, 0.0) for draws in gains]).T
         result.append(Curve(basis.grid, gain, low, high, basis.logged))
     return result
@@ -137,7 +134,7 @@ def notes(
             f"{spec.served_tolerance:.1%} of the total."
         )
     said += [
-        f"The log is too noisy to tell whether {rail.name} stays within its tolerance. Watch it in a trial."
+        f"The log is too noisy to tell whether the guardrail on {rail.name} holds. Watch it in a trial."
         for rail in outlooks
         if not rail.resolved
     ]

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.fleet.spec import Spec
-from trimtab.planner.default.accounts import FLATTERY, Accounts, Scores, is_relative
+from trimtab.fleet.spec import Guardrail, Spec
+from trimtab.planner.default.accounts import FLATTERY, SURE, Accounts, Scores, is_relative
 from trimtab.planner.default.spells import FIRST_GUARDRAIL
 from trimtab.planner.results import GuardrailOutlook, Interval
 
@@ -21,6 +21,24 @@ def interval(draws: Float[np.ndarray, " 1+draws"], allowance: float) -> Interval
     return Interval(value, value - half, value + half)
 
 
+def _unseen(accounts: Accounts, measure: int, columns: np.ndarray) -> Float[np.ndarray, " units"]:
+    """The spread of a score's shift where the log shows no effect.
+
+    The curves are then shrunk flat, which says little of an effect too small to see.
+    """
+    steps = np.linalg.norm((columns - accounts.current)[:, accounts.layout.lines], axis=1)
+    return accounts.surfaces[measure].effect.resolution * steps
+
+
+def _keeps_limit(accounts: Accounts, measure: int, columns: np.ndarray, rail: Guardrail) -> bool:
+    """Whether no unit can have crossed the limit. The search saw to that for a measure that the knobs move."""
+    if rail.limit is None or measure in accounts.moved:
+        return True
+    feared = -rail.sign * SURE * _unseen(accounts, measure, columns)
+    worsening = -rail.sign * accounts.change(measure, {measure: feared[:, None]})[:, 0]
+    return bool((worsening <= accounts.room(measure, rail)).all())
+
+
 def promise(accounts: Accounts, measure: int, columns: np.ndarray, shifts: Scores, across: bool) -> Interval:
     """The improvement of a measure's weighted mean over the fleet, less what the search is likely to have imagined."""
     draws, base = accounts.fleet_improvement(measure, shifts), accounts.base(measure, shifts)[0]
@@ -28,12 +46,8 @@ def promise(accounts: Accounts, measure: int, columns: np.ndarray, shifts: Score
     exposure = accounts.exposure(value, columns, shifts) / base
     allowance = np.hypot(_FLATTERY_SPREAD * exposure, _FORM_SPREAD * draws[0])
     if measure not in accounts.moved:
-        # With no sign of an effect the curves are shrunk flat, which says little of an effect too small to see.
-        steps = np.linalg.norm((columns - accounts.current)[:, accounts.layout.lines], axis=1)
-        unseen = accounts.surfaces[measure].effect.resolution * np.abs(
-            accounts.margins(value, shifts).get(measure, 0 * steps).ravel()
-        )
-        allowance = np.hypot(allowance, unseen @ steps / base)
+        margin = accounts.margins(value, shifts).get(measure, np.zeros((len(columns), 1)))[:, 0]
+        allowance = np.hypot(allowance, np.abs(margin) @ _unseen(accounts, measure, columns) / base)
     found = interval(draws - min(FLATTERY * exposure, max(draws[0], 0) / 2), allowance)
     return Interval(found.value, min(found.low, 0.0), max(found.high, 0.0)) if across else found
 
@@ -48,5 +62,6 @@ def guardrails(
             continue
         better = promise(accounts, measure, columns, shifts, across)
         rise = better if rail.sign > 0 else Interval(-better.value, -better.high, -better.low)
-        outlooks.append(GuardrailOutlook(name, rise, resolved=better.low >= -rail.tolerance or not is_relative(rail)))
+        tolerable = better.low >= -rail.tolerance or not is_relative(rail)
+        outlooks.append(GuardrailOutlook(name, rise, tolerable and _keeps_limit(accounts, measure, columns, rail)))
     return outlooks

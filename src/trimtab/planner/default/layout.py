@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -59,18 +60,24 @@ class Layout:
     def lines(self) -> np.ndarray:
         return np.flatnonzero((self.role == OWN) & (self.order == 0))
 
+    @cached_property
+    def first_near(self) -> int:
+        """The columns before this one are 1 and the own curves."""
+        return int((self.role < NEAR).sum())
+
     def own(self, knob: int) -> np.ndarray:
         return np.flatnonzero((self.role == OWN) & (self.knob == knob))
 
     def near(self, kind: int) -> np.ndarray:
         return np.flatnonzero((self.role == NEAR) & (self.kind == kind))
 
-    def encode(self, settings: Float[np.ndarray, "rows knobs"]) -> Float[np.ndarray, "rows columns"]:
+    def encode(
+        self, settings: Float[np.ndarray, "rows knobs"], order: Literal["C", "F"] = "C"
+    ) -> Float[np.ndarray, "rows columns"]:
         """The constant and the own curves, with 0 in the other columns."""
-        columns = np.zeros((len(settings), len(self.role)), np.float32)
-        columns[:, 0] = 1
-        for knob, basis in enumerate(self.bases):
-            columns[:, self.own(knob)] = basis(settings[:, knob])
+        columns = np.zeros((len(settings), len(self.role)), np.float32, order)
+        curves = [basis(values) for basis, values in zip(self.bases, settings.T, strict=True)]
+        np.concatenate([np.ones((len(settings), 1)), *curves], axis=1, out=columns[:, : self.first_near])
         return columns
 
     def links(self, log: Log) -> list[csr_array]:

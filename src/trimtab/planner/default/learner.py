@@ -2,6 +2,8 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.knobs import nearest
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
+from trimtab.parallel import side_by_side
 from trimtab.planner.default import explain, judge
 from trimtab.planner.default.accounts import Accounts, alarm_level
 from trimtab.planner.default.context import Context
 from trimtab.planner.default.effect import Effect
+from trimtab.planner.default.first_order import FirstOrder
 from trimtab.planner.default.layout import Layout
 from trimtab.planner.default.measure import Measure
 from trimtab.planner.default.moves import list_moves
@@ -47,7 +51,8 @@ class Learner:
         if reward is None:
             return self._nothing_learned(allowed)
         spells = reduce_log(log, executor)
-        accounts = self._accounts(log, spec, spells, hold_seconds or self.usual_hold)
+        accounts = self._accounts(log, spec, spells, hold_seconds or self.usual_hold, executor)
+        first_order = FirstOrder.of(accounts)
         chances = np.min([surface.effect.chance_by_knob for surface in accounts.surfaces.values()], axis=0)
         movable = chances <= spec.method.false_alarm
         matters = reward.chance <= alarm_level(spec.method)
@@ -56,7 +61,8 @@ class Learner:
         if matters:
             usual = usual_positions(self.layout.bases, spells, len(log.units))
             moves = list_moves(spec, allowed, self.layout, self.support, usual, movable)
-            wished, relief = search(accounts, moves, log.current, _made_legal(allowed), spec)
+            variances = first_order.variances([(move.columns, move.encoded) for move in moves], executor)
+            wished, relief = search(accounts, moves, variances, log.current, _made_legal(allowed), spec)
             wished = np.where(accounts.known[:, None], wished, log.current)
             settings, undone = review(accounts, allowed, wished, relief, spec.method)
         columns, changed = accounts.columns(settings), allowed.changed(settings)
@@ -74,21 +80,22 @@ class Learner:
             by_knob=by_knob,
             reasons=explain.reasons(spec, allowed, accounts.known, changed, by_knob, undone, matters),
             total=total,
-            curves=explain.curves(accounts),
+            curves=explain.curves(accounts, first_order),
             held_out=explain.held_out(reward, spec, self.across),
             guardrails=outlooks,
             notes=explain.notes(spec, accounts, reward, movable, outlooks, self.across, bool(changed.any())),
         )
 
-    def _accounts(self, log: Log, spec: Spec, spells: Spells, hold: float) -> Accounts:
+    def _accounts(self, log: Log, spec: Spec, spells: Spells, hold: float, executor: Executor | None) -> Accounts:
         panel = build_panel(log, spells, self.layout, self.context, spec, self.across, self.steady)
-        surfaces = {}
+        tasks = {}
         for index, effect in enumerate(self.effects):
             if effect and (index != SERVED or effect.chance <= alarm_level(spec.method)):
                 measure = Measure.of(
                     spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale
                 )
-                surfaces[index] = Surface(effect, panel, measure, log.current, self.seed + index)
+                tasks[index] = partial(Surface, effect, panel, measure, log.current, self.seed + index)
+        surfaces = dict(zip(tasks, side_by_side(call, list(tasks.values()), executor), strict=True))
         moments = log.end + log.utc_offset + hold * (np.arange(48) + 0.5) / 48
         return Accounts(surfaces, panel, log, spec, rhythm_at(moments)[:, :2].mean(axis=0) * (hold < 0.9 * DAY))
 

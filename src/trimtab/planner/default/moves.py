@@ -80,16 +80,3 @@ def list_moves(
     if len(knobs) and listable and prod(map(len, values)) <= _MOST_SETTINGS:
         return [move(knobs, np.array(list(product(*values))))]
     return [move(np.array([knob]), options[:, None]) for knob, options in zip(knobs, values, strict=True)]
-
-
-def _parts(columns: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    return columns[:, pairs[:, 0]] * columns[:, pairs[:, 1]]
-
-
-def rise(
-    weights: np.ndarray, pairs: np.ndarray, options: np.ndarray, current: np.ndarray, start: np.ndarray
-) -> np.ndarray:
-    """From `start` to the current setting and to each option: [units, 1 + options, draws]."""
-    ends = np.moveaxis(np.tensordot(weights, _parts(options, pairs), (1, 1)), 2, 1)
-    now, base = (np.einsum("up,upd->ud", _parts(columns, pairs), weights)[:, None] for columns in (current, start))
-    return np.concatenate([now, ends], axis=1) - base

@@ -22,7 +22,7 @@ def _kernels(panel: Panel, spell: Int[np.ndarray, "blocks size"], amount: np.nda
     step = np.median(np.diff(time)) if spell.shape[1] > 1 else 1.0
     lag = np.abs(time[:, :, None] - time[:, None]) / max(step, 1)
     rhythm = spells.rhythm[spell]
-    apart = ((rhythm[:, :, None] - rhythm[:, None]) ** 2).sum(axis=-1)
+    apart = sum((wave[:, :, None] - wave[:, None]) ** 2 for wave in np.moveaxis(rhythm, -1, 0))
     setting = spells.settings[spell] @ np.sqrt(np.arange(spells.settings.shape[1]) + np.pi)
     same = setting[:, :, None] == setting[:, None]
     parts = [eye, eye / amount[spell][:, None], np.exp(-lag / 2), np.exp(-lag / 15), np.exp(-apart), same]
@@ -48,7 +48,7 @@ class Whitener:
 
     def __init__(self, noise: Noise, panel: Panel, batch: Batch, amount: np.ndarray) -> None:
         self.batch = batch
-        columns = panel.columns[batch.spell][:, slope_columns(panel)].astype(float)
+        columns = panel.columns[:, slope_columns(panel)][batch.spell].astype(float)
         covariances = (
             noise.covariance(_kernels(panel, batch.spell[rows], amount), columns[rows]) for rows in batch.stacks
         )
@@ -83,7 +83,7 @@ def fit_noise(
     """Maximum likelihood, with at least `floor` of white noise."""
     from scipy.optimize import minimize
 
-    columns = panel.columns[batch.spell][:, slope_columns(panel)].astype(float)
+    columns = panel.columns[:, slope_columns(panel)][batch.spell].astype(float)
     count, part = columns.shape[1], min(1.0, _MOST_ROWS / len(residual))
     samples = [rows[np.linspace(0, len(rows) - 1, int(np.ceil(part * len(rows)))).astype(int)] for rows in batch.stacks]
     stacks = [(_kernels(panel, batch.spell[rows], amount), columns[rows], residual[rows, None]) for rows in samples]

@@ -85,9 +85,10 @@ class Panel:
             )
         return batches
 
-    def around(self, values: Float[np.ndarray, "spells columns"]) -> Float[np.ndarray, "spells kinds*columns"]:
+    def fill_around(
+        self, values: Float[np.ndarray, "spells columns"], means: Float[np.ndarray, "spells kinds*columns"]
+    ) -> None:
         """The mean of each column over each kind of neighbours, at the time. One that is silent stays as it was."""
-        result = np.zeros((len(values), len(self.links) * values.shape[1]), np.float32)
         if self.links:
             unit, units = self.spells.unit, len(self.context)
             running = np.nan_to_num(group_mean(values, unit, units))
@@ -95,28 +96,23 @@ class Panel:
                 now = np.flatnonzero(self.period == number)
                 heard = group_mean(values[now], unit[now], units, self.spells.length[now])
                 running = np.where(np.isnan(heard), running, heard)
-                result[now] = np.hstack([link @ running for link in self.links])[unit[now]]
-        return result
+                means[now] = np.hstack([link @ running for link in self.links], dtype=np.float32)[unit[now]]
+
+    @cached_property
+    def _backdrop(self) -> tuple[Float[np.ndarray, "spells rhythms"], Float[np.ndarray, "spells counters"]]:
+        spells = self.spells
+        trend = (spells.time - spells.time.mean()) / max(spells.time.std(), 1)
+        weekend = (spells.time // DAY + 3) % 7 >= 5
+        rhythms = [trend, weekend - 2 / 7, *([spells.rhythm] if spells.rhythm.std(axis=0).max() > 0.1 else [])]
+        return np.column_stack(rhythms).astype(np.float32), counter_scores(spells, self.steady).astype(np.float32)
 
     def nuisance(self, batch: Batch) -> tuple[Float[np.ndarray, "rows nuisance"], Int[np.ndarray, " nuisance"]]:
         """What moves a measure apart from the knobs, and each column's kind. Days differ for everyone."""
-        spells, rows = self.spells, batch.spell
-        context = self.context[batch.unit]
-        trend = (spells.time[rows] - spells.time.mean()) / max(spells.time.std(), 1)
-        weekend = (spells.time[rows] // DAY + 3) % 7 >= 5
-        rhythms = [trend, weekend - 2 / 7]
-        if spells.rhythm.std(axis=0).max() > 0.1:
-            rhythms += list(spells.rhythm[rows].T)
-        counters = counter_scores(spells, self.steady)[rows]
-        free = [
-            context[:, : max(self.plain, len(self.context) // 5) if self.across else 1],
-            *rhythms,
-            counters,
-            counters**2,
-        ]
+        rows, facts = batch.spell, max(self.plain, len(self.context) // 5) if self.across else 1
+        (rhythms, counters), context = (part[rows] for part in self._backdrop), self.context[batch.unit, 1 : self.plain]
+        free = [self.context[batch.unit, :facts], rhythms, counters, counters**2]
         periods = self.period[rows, None] == np.arange(self.period.max() + 1)
-        drifts = [rhythm[:, None] * context[:, 1 : self.plain] for rhythm in rhythms[:4]]
-        parts = [np.column_stack(free), periods, np.hstack(drifts)]
+        parts = [np.hstack(free), periods, np.hstack([rhythm[:, None] * context for rhythm in rhythms.T[:4]])]
         kind = np.repeat([FREE, PERIOD, DRIFT], [part.shape[1] for part in parts])
         used = slice(None if self.has_days else 1)
         return np.hstack(parts, dtype=np.float32)[:, used], kind[used]
@@ -177,7 +173,7 @@ def build_panel(
         steady,
         "days" not in spec.method.without,
     )
-    columns[:, layout.role == NEAR] = panel.around(columns[:, layout.broad])
+    panel.fill_around(columns[:, layout.broad], columns[:, layout.first_near :][:, : (layout.role == NEAR).sum()])
     return panel
 
 

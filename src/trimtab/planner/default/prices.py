@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.planner.default.accounts import Accounts, Guard, Scores
+from trimtab.planner.default.spells import REWARD
+from trimtab.planner.default.surface import ALL
 
 _FIRST_STEP = 0.1
 _WALL = 100.0  # parts of a unit's reward for each part of its measure past the allowance
@@ -59,5 +61,6 @@ class Prices:
     def worth(self, shifts: Scores) -> Float[np.ndarray, "units cases"]:
         return self.accounts.worth(shifts) - sum(part.cost(shifts) for part in self.parts)
 
-    def adjust(self, columns: np.ndarray, shifts: Scores, may_fall: bool) -> bool:
+    def adjust(self, columns: np.ndarray, may_fall: bool) -> bool:
+        shifts = self.accounts.shifts(columns, ALL, but=REWARD) if self.parts else {}
         return sum(part.adjust(columns, shifts, may_fall) for part in self.parts) > 0

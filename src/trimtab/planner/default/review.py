@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float
 
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
-from trimtab.planner.default.accounts import CREDIBLE, Accounts, Guard, Scores
+from trimtab.planner.default.accounts import Accounts, Guard, Scores
 from trimtab.planner.default.layout import GIVEN
-from trimtab.planner.default.spells import SERVED, group_totals
+from trimtab.planner.default.spells import group_totals
 from trimtab.planner.default.surface import ALL, MEAN
 
 _ROUNDS = 30
@@ -34,10 +34,7 @@ def _culprits(
     accounts: Accounts, guard: Guard, columns: np.ndarray, shifts: Scores, changed: np.ndarray, effort: int
 ) -> Bool[np.ndarray, " units"]:
     """Changed units to undo for a guard's sake: in each row that is over, those that do the most harm."""
-    if guard.measure == SERVED and accounts.links:
-        # Undoing a cell that drew users leaves its own area short in turn, so only a credible breach is mended.
-        guard = replace(guard, doubt=CREDIBLE)
-    excess = accounts.excess(guard, columns, shifts)
+    excess = accounts.excess(replace(guard, doubt=guard.review_doubt), columns, shifts)
     over, found = np.flatnonzero(excess > 0), np.zeros(len(changed), bool)
     if not len(over):
         return found

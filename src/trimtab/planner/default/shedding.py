@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.planner.default.accounts import Accounts
-from trimtab.planner.default.moves import Move, rise
+from trimtab.planner.default.moves import Move
+from trimtab.planner.default.polynomial import rise
 from trimtab.planner.default.spells import SERVED
 from trimtab.planner.default.surface import ALL, MEAN
 
@@ -26,11 +27,10 @@ class Budget:
 
     def price(self, worth: Float[np.ndarray, "units 1+options"], drawn: np.ndarray) -> float:
         """The lowest price on weight at which the best options keep the budget."""
+        worth, drawn, units = np.ascontiguousarray(worth), np.ascontiguousarray(drawn), np.arange(len(worth))
 
         def keeps(price: float) -> bool:
-            return (
-                np.take_along_axis(self.drawn, (worth + price * drawn).argmax(axis=1)[:, None], 1).sum() >= self.least
-            )
+            return self.drawn[units, (worth + price * drawn).argmax(axis=1)].sum() >= self.least
 
         low, high = 0.0, self.unit_price / 4
         if keeps(low):
@@ -48,12 +48,13 @@ def budgets(accounts: Accounts, moves: list[Move], tolerance: float) -> list[Bud
         return [None] * len(moves)
     served, current, weight = accounts.surfaces[SERVED], accounts.current, accounts.today[:, SERVED]
     margins = accounts.margins(lambda shifts: accounts.change(SERVED, shifts), accounts.unmoved)
-    picked_up, tables, lost = accounts.spill(current, margins, ALL).sum(axis=0), [], []
+    spill = accounts.spill(current, margins, ALL)
+    picked_up, tables, lost = spill._replace(values=spill.values.sum(axis=1, keepdims=True)), [], []
     for move in moves:
         pairs, weights = served.coefficients(current, move.columns, MEAN)
         tables.append(accounts.change(SERVED, {SERVED: rise(weights, pairs, move.encoded, current, current)[..., 0]}))
-        own = margins[SERVED][:, 0] @ weights[:, : len(move.columns), 0]
-        kept = 1 + own @ picked_up[move.columns] / max(own @ own, 1e-300)
+        own = weights[: len(move.columns), :, 0] @ margins[SERVED][:, 0]
+        kept = 1 + own @ picked_up.of(move.columns)[:, 0] / max(own @ own, 1e-300)
         lost.append(np.clip(kept[0] + kept[1:].std(), _LEAST_LOST, 1))
     sizes = np.array([np.abs(table).mean(axis=1).sum() for table in tables]) * lost
     parts = tolerance / 2 * weight.sum() * sizes / max(sizes.sum(), 1e-300)

@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.sparse import csc_array
 
 from trimtab.fleet.log import Log, Rows
-from trimtab.parallel import run_all
+from trimtab.parallel import side_by_side
 
 DAY = 86_400
 REWARD, SERVED, FIRST_GUARDRAIL = 0, 1, 2
 # The hour or two between midnight and a nightly change say little, and would double the work.
 _SLIVER = 0.15
+_PARTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,20 @@ class Spells:
 
 
 def rhythm_at(local_time: np.ndarray) -> Float[np.ndarray, "times 4"]:
-    angle = ((local_time % DAY) * (2 * np.pi / DAY)).astype(np.float32)
+    days = local_time / DAY
+    angle = ((days - np.floor(days)) * (2 * np.pi)).astype(np.float32)
     return np.column_stack([np.cos(angle), np.sin(angle), np.cos(2 * angle), np.sin(2 * angle)])
 
 
 def group_mean(values: np.ndarray, group: np.ndarray, groups: int, weight: np.ndarray | None = None) -> np.ndarray:
     """Each group's mean of a vector or of each column, without the missing values. NaN for an empty group."""
-    if values.ndim == 2:
-        means = np.empty((groups, values.shape[1]))
-        for index in range(values.shape[1]):
-            means[:, index] = group_mean(values[:, index], group, groups, weight)
-        return means
-    known = ~np.isnan(values)
-    weight = known if weight is None else np.where(known, weight, 0)
-    total = np.bincount(group, weight, groups)
-    return np.bincount(group, np.where(known, values, 0) * weight, groups) / np.where(total > 0, total, np.nan)
+    weight = np.ones(len(group)) if weight is None else weight
+    members = csc_array((weight, group, np.arange(len(group) + 1)), (groups, len(group)), float)
+    if (missing := np.isnan(values)).any():
+        values, total = np.where(missing, 0, values), members @ ~missing
+    else:
+        total = (members @ np.ones(len(group))).reshape(groups, *[1] * (values.ndim - 1))
+    return members @ values / np.where(total > 0, total, np.nan)
 
 
 def group_totals(table: Float[np.ndarray, "units columns"], group: Int[np.ndarray, " units"]) -> np.ndarray:
@@ -77,9 +79,7 @@ def _sizes(starts: np.ndarray) -> np.ndarray:
     return np.bincount(number)[number]
 
 
-def _reduce(task: tuple[Callable[[], Rows], int]) -> Spells:
-    read, period = task
-    rows = read()
+def _reduce(rows: Rows, period: int) -> Spells:
     day, new_run = rows.local_time // DAY, _run_starts(rows.unit, rows.settings)
     new_day = _run_starts(rows.unit, day[:, None])
     starts = new_run | new_day
@@ -114,6 +114,13 @@ def _reduce(task: tuple[Callable[[], Rows], int]) -> Spells:
     return Spells(*(getattr(spells, field.name)[kept] for field in fields(Spells)))
 
 
-def reduce_log(log: Log, executor: Executor | None = None) -> Spells:
-    parts = run_all(_reduce, [(read, log.period) for read in log.parts], executor)
+def _joined(parts: list[Spells]) -> Spells:
     return Spells(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Spells)))
+
+
+def _reduce_part(period: int, read: Callable[[], Rows]) -> Spells:
+    return _joined([_reduce(rows, period) for rows in read().runs()])
+
+
+def reduce_log(log: Log, executor: Executor | None = None) -> Spells:
+    return _joined(side_by_side(partial(_reduce_part, log.period), log.parts, executor, _PARTS_AT_ONCE))

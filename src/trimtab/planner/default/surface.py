@@ -1,48 +1,59 @@
 """A learned effect, brought to the units of one log: each unit's level and own response, and any setting's result."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.planner.default.effect import DRAWS, Effect, feature_values, spell_scores
+from trimtab.planner.default.effect import DRAWS, Effect
 from trimtab.planner.default.measure import Measure
 from trimtab.planner.default.noise import QUIRK, Whitener, slope_columns
 from trimtab.planner.default.panel import Batch, Panel
+from trimtab.planner.default.polynomial import Polynomial, Units
 from trimtab.planner.default.spells import group_mean
 
 MEAN, ALL = slice(0, 1), slice(None)
-_UNITS_AT_ONCE = 256
-Units = slice | np.ndarray
+_OPTIONS_AT_ONCE = 30_000
+
+
+def chunks(table: Float[np.ndarray, "units columns"], options: int) -> list[slice]:
+    """Runs of units whose options, with all their draws, take little memory."""
+    size = max(_OPTIONS_AT_ONCE // max(options, 1), 1)
+    return [slice(start, start + size) for start in range(0, len(table), size)]
 
 
 class Surface:
     """Results have a last axis of draws, the first of which is the mean. `MEAN` or `ALL` picks from it."""
 
     def __init__(self, effect: Effect, panel: Panel, measure: Measure, current: np.ndarray, seed: int) -> None:
-        self.effect, self.layout, self.context, self.size = effect, panel.layout, panel.context, measure.size
+        self.effect, self.layout, self.size = effect, panel.layout, measure.size
         self.slopes = slope_columns(panel)
+        self._facts = panel.context[:, : effect.network.by_context.shape[1] if effect.network else 0]
+        self._drawn = Polynomial.of(effect.features, effect.weights, panel.context)
+        self._mean = self._drawn.first_draw()
         units, rng = len(panel.context), np.random.default_rng(seed)
         if effect.network:
             columns = panel.columns.copy()
-            columns[:, -1] = self.learned(columns, panel.context[panel.spells.unit])[:, 0]
+            columns[:, -1] = self.learned(columns, panel.spells.unit)[:, 0]
             panel = replace(panel, columns=columns)
         self.own = np.zeros((units, len(self.slopes), 1 + DRAWS), np.float32)
-        self.own[..., 1:] = np.sqrt(effect.noise.slopes)[:, None] * _shocks(rng, (units, len(self.slopes)))
+        spread = np.sqrt(effect.noise.slopes).astype(np.float32)[:, None]
+        np.multiply(spread, _shocks(rng, (units, len(self.slopes))), out=self.own[..., 1:])
         # What sets the current setting apart from the curves, and would be left behind with it.
         self.quirk = np.zeros(units)
         known = ~np.isnan(measure.scores)
         level = np.full(len(known), np.nan)
         last = np.zeros(units, int)
         last[panel.spells.unit[known]] = panel.block[known]
-        residual = measure.scores - spell_scores(panel, effect.features, effect.weights[:, 0])
+        residual = measure.scores - self._mean(panel.columns, unit=panel.spells.unit)[:, 0]
         for batch in panel.batches(known):
             level[batch.spell] = self._adapt(panel, batch, measure, residual, last, current, rng)
         recent = known & (panel.block == last[panel.spells.unit])
         if effect.pooled:
             self.own[:], self.quirk[:], recent = 0, 0, known
         self.baseline = group_mean(np.where(recent, level, np.nan), panel.spells.unit, units, panel.spells.length)
-        self._parts: dict[bytes, tuple[np.ndarray, list[np.ndarray], np.ndarray]] = {}
+        self._own_mean = np.asfortranarray(self.own[..., MEAN])
 
     def _adapt(
         self,
@@ -55,13 +66,13 @@ class Surface:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Condition the units' own coefficients on their residuals, and return the scores without the knobs' part."""
-        effect, columns = self.effect, panel.columns[batch.spell]
+        effect, columns = self.effect, panel.columns[np.ix_(batch.spell, self.slopes)]
         residual = residual[batch.spell]
         whiten, (nuisance, kind) = Whitener(effect.noise, panel, batch, measure.amount), panel.nuisance(batch)
         white = whiten(np.column_stack([nuisance, residual]))
         gram = white.T @ white
         drift = nuisance @ np.linalg.solve(gram[:-1, :-1] + np.diag(1 / effect.nuisance[kind]), gram[:-1, -1])
-        error, own = whiten((residual - drift)[:, None]), whiten(columns[:, self.slopes])
+        error, own = whiten((residual - drift)[:, None]), whiten(columns)
         running = (panel.spells.settings[batch.spell] == current[batch.unit]).all(axis=1)
         running = whiten(running[:, None].astype(float))
         slopes = effect.noise.slopes.astype(np.float32)
@@ -75,64 +86,67 @@ class Surface:
             simulated[..., 1:] += (vectors * np.sqrt(values.clip(0))[:, None]) @ _shocks(rng, rows.shape)
             self.own[unit] += gain @ (error[rows].astype(np.float32) - simulated)
             self.quirk[unit] = effect.noise.variances[QUIRK] * (running[rows] * error[rows]).sum(axis=(1, 2))
-        return residual - np.einsum("ij,ij->i", columns[:, self.slopes], self.own[batch.unit, :, 0])
+        return residual - np.einsum("ij,ij->i", columns, self.own[batch.unit, :, 0])
 
-    def learned(self, columns: np.ndarray, context: np.ndarray) -> np.ndarray:
+    def take(self, units: Units) -> "Surface":
+        part = copy(self)
+        part._drawn, part._mean = self._drawn.take(units), self._mean.take(units)
+        for name in ("own", "_own_mean", "_facts", "size", "quirk", "baseline"):
+            setattr(part, name, getattr(self, name)[units])
+        return part
+
+    def shared(self, draws: slice) -> Polynomial:
+        """The part of the score that comes from the fleet's curves."""
+        return self._mean if draws == MEAN else self._drawn
+
+    def _own(self, draws: slice) -> Float[np.ndarray, "units slopes draws"]:
+        return self._own_mean if draws == MEAN else self.own
+
+    def learned(self, columns: Float[np.ndarray, "*rows columns"], unit: Units = ALL) -> np.ndarray:
         """The network's column: the mean of its members, then a member for each draw."""
         assert self.effect.network
-        members = self.effect.network(columns[..., self.layout.lines], context)
+        members = self.effect.network(columns[..., self.layout.lines], self._facts[unit])
         return np.concatenate(
             [members.mean(axis=-1, keepdims=True), members[..., np.arange(DRAWS) % members.shape[-1]]], -1
         )
 
-    def shared_score(
-        self, columns: Float[np.ndarray, "units columns"], draws: slice
+    def score(
+        self, columns: Float[np.ndarray, "units columns"], draws: slice, less: np.ndarray | None = None
     ) -> Float[np.ndarray, "units draws"]:
-        """The part of the score that comes from the fleet's curves."""
-        effect, starts = self.effect, range(0, len(columns), _UNITS_AT_ONCE)
-        chunks = (slice(start, start + _UNITS_AT_ONCE) for start in starts)
-        values = (feature_values(columns[units], self.context[units], effect.features) for units in chunks)
-        return np.concatenate([part @ effect.weights[:, draws] for part in values])
-
-    def score(self, columns: Float[np.ndarray, "units columns"], draws: slice) -> Float[np.ndarray, "units draws"]:
-        """The knobs' part of each unit's score. The network's column must be 0: it is worked out here."""
-        score = self.shared_score(columns, draws)
-        score += (columns[:, None, self.slopes] @ self.own[..., draws])[:, 0]
-        if self.effect.network:
-            score += self.trust(columns, draws) * self.learned(columns, self.context)[:, draws]
+        """The knobs' part of each unit's score, less that at `less`. The network's column must be 0."""
+        slopes = columns[:, self.slopes] - (0 if less is None else less[:, self.slopes])
+        score = self.shared(draws)(columns, less) + np.einsum("us,usd->ud", slopes, self._own(draws))
+        for sign, end in ((1, columns), (-1, less)):
+            if self.effect.network and end is not None:
+                score += sign * self.trust(end, draws) * self.learned(end)[:, draws]
         return score
 
-    def trust(self, columns: np.ndarray, draws: slice, units: Units = ALL) -> Float[np.ndarray, "units draws"]:
+    def trust(self, columns: np.ndarray, draws: slice) -> Float[np.ndarray, "units draws"]:
         """Each unit's coefficient on the network's column."""
-        return self.coefficients(columns, np.array([columns.shape[1] - 1]), draws, units)[1][:, 0]
+        return self.coefficients(columns, np.array([columns.shape[1] - 1]), draws)[1][0]
 
     def coefficients(
-        self, columns: np.ndarray, moved: np.ndarray, draws: slice, units: Units = ALL, times: np.ndarray | float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """With the other columns as they are, the score is a constant plus a weighted sum of products of two moved
-        columns. Returns those pairs, with each moved column times 1 first, and their weights [units, pairs, draws],
-        each unit's multiplied by `times`.
-        """
-        if (key := moved.tobytes()) not in self._parts:
-            features = self.effect.features
-            inside = np.isin(features[:, :2], moved)
-            pair = -np.sort(-np.where(inside, features[:, :2], 0), axis=1)
-            pairs = np.vstack([np.column_stack([moved, 0 * moved]), np.unique(pair[inside.all(axis=1)], axis=0)])
-            fixed = np.column_stack([np.where(inside, 0, features[:, :2]).max(axis=1), features[:, 2]])
-            self._parts[key] = pairs, [np.flatnonzero((pair == each).all(axis=1)) for each in pairs], fixed
-        pairs, members, fixed = self._parts[key]
-        weights = self.effect.weights[:, draws]
-        columns, context = columns[units], self.context[units]
-        result = np.zeros((len(columns), len(pairs), weights.shape[1]), np.float32)
-        for index, mine in enumerate(members):
-            if len(mine):
-                values = context.take(fixed[mine, 1], axis=1) * times
-                if fixed[mine, 0].any():
-                    values *= columns.take(fixed[mine, 0], axis=1)
-                np.matmul(values, weights[mine], out=result[:, index])
-        _, here, there = np.intersect1d(moved, self.slopes, return_indices=True)
-        result[:, here] += self.own[units, :, draws][:, there] * np.expand_dims(times, -1)
-        return pairs, result
+        self, columns: np.ndarray, moved: np.ndarray, draws: slice
+    ) -> tuple[np.ndarray, Float[np.ndarray, "pairs units draws"]]:
+        """The pairs and weights of `Polynomial.split`, with each unit's own response."""
+        pairs, slopes = self.shared(draws).split(columns, moved)
+        weights = slopes.of(np.arange(len(pairs)))
+        for here, there in np.argwhere(moved[:, None] == self.slopes):
+            weights[here] += self._own(draws)[:, there]
+        return pairs, weights
+
+    def learned_rise(
+        self, moved: np.ndarray, encoded: np.ndarray, current: np.ndarray, start: np.ndarray, draws: slice
+    ) -> Float[np.ndarray, "units 1+options draws"]:
+        """The network's part of `rise`."""
+        rises = []
+        for some in chunks(start, len(encoded)):
+            options = np.repeat(start[None, some], 2 + len(encoded), axis=0)
+            options[1][:, moved] = current[some][:, moved]
+            options[2:, :, moved] = encoded[:, None, moved]
+            learned = self.learned(options, some)[..., draws]
+            rises.append(learned[1:] - learned[0])
+        return (np.concatenate(rises, axis=1) * self.trust(start, draws)).swapaxes(0, 1)
 
 
 def _shocks(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

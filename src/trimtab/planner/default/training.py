@@ -1,15 +1,13 @@
 """Fit the default method: choose what the log can support, and learn an effect for each measure."""
 
-import os
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from trimtab.fleet.log import Log
 from trimtab.fleet.spec import Spec
-from trimtab.parallel import run_all
+from trimtab.parallel import side_by_side
 from trimtab.planner.default.balance import is_balanced
 from trimtab.planner.default.basis import knob_bases
 from trimtab.planner.default.context import FEW_UNITS, Context, fit_context
@@ -34,16 +32,6 @@ Task = tuple[Panel, Context, Measure, Recipe, bool, int]
 
 def _fit_one(task: Task) -> Effect:
     return fit_effect(*task)
-
-
-def _fit_all(tasks: list[Task], executor: Executor | None) -> list[Effect]:
-    if executor is not None:
-        return run_all(_fit_one, tasks, executor)
-    # Most of a fit is not matrix products, so the cores do more on a measure each than together on one.
-    cores = os.cpu_count() or 1
-    workers = min(cores, len(tasks), _MOST_AT_ONCE)
-    with threadpool_limits(cores // workers if workers > 1 else None, "blas"), ThreadPoolExecutor(workers) as threads:
-        return run_all(_fit_one, tasks, threads)
 
 
 def _recipe(spec: Spec, spells: Spells) -> Recipe:
@@ -105,7 +93,7 @@ def train(log: Log, spec: Spec, seed: int, executor: Executor | None) -> Learner
         for index, swing in enumerate(spells.swing.T, measures):
             measure = Measure.of(swing, spells.weight[:, REWARD], spells, units, Scale(False, 0.0))
             tasks[index] = (plain, context, measure, brief, False, seed + index)
-    effects = dict(zip(tasks, _fit_all(list(tasks.values()), executor), strict=True))
+    effects = dict(zip(tasks, side_by_side(_fit_one, list(tasks.values()), executor, _MOST_AT_ONCE), strict=True))
     if measures in effects:
         effects[REWARD] = _with_swings(effects[REWARD], [effects[measures], effects[measures + 1]], layout)
     return replace(learner, steady=panel.steady, effects=[effects.get(index) for index in range(measures)])

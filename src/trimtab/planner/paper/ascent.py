@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from trimtab.fleet.method import Method
-from trimtab.planner.paper.blocks import in_blocks, side_by_side
+from trimtab.parallel import side_by_side
+from trimtab.planner.paper.blocks import in_blocks
 from trimtab.planner.paper.network import Dense, Either, Head
 from trimtab.planner.paper.surface import State, Surface, objective, outcomes
 

@@ -1,14 +1,10 @@
 """How work is handed to compiled code."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-
-from trimtab.parallel import run_all
 
 BLOCK = 256
 
@@ -26,12 +22,3 @@ def in_blocks(function: Callable[[Any], Any], rows: Any, size: int = BLOCK) -> A
     starts = range(0, max(count, 1), size)
     results = [function(jax.tree.unflatten(shape, [block(leaf, start) for leaf in leaves])) for start in starts]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
-
-
-def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], executor: Executor | None = None) -> list[Any]:
-    """On the executor or else on threads: these matrices are too small for one task to fill several cores."""
-    if executor is not None or len(items) == 1:
-        return run_all(function, items, executor)
-    # More threads than cores keep two cores busy with five members. The cap bounds memory on a large machine.
-    with ThreadPoolExecutor(min(len(items), (os.cpu_count() or 1) + 3, 8)) as threads:
-        return run_all(function, items, threads)

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from trimtab.fleet.method import Method
-from trimtab.planner.paper.blocks import in_blocks, side_by_side
+from trimtab.parallel import side_by_side
+from trimtab.planner.paper.blocks import in_blocks
 from trimtab.planner.paper.contexts import Context, Examples
 from trimtab.planner.paper.network import Network
 from trimtab.planner.paper.sample import first_blocks

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
-from threadpoolctl import threadpool_limits
 
-from trimtab.planner.paper.blocks import side_by_side
+from trimtab.parallel import side_by_side
 
 _EXACT_UP_TO = 4096
 _WIDEST_BUNDLE = 3
@@ -162,5 +161,4 @@ def nearest_rows(
     members = [np.append(each, np.full(max(0, depth - len(each)), -1)) for each in members]
     index = _Index(centres, [middles[each] for each in members], members, rows, targets[rows], probes, depth, count)
     del targets
-    with threadpool_limits(1, user_api="blas"):
-        return np.concatenate(side_by_side(index.search, np.array_split(queries, -(-len(queries) // _QUERIES_A_TASK))))
+    return np.concatenate(side_by_side(index.search, np.array_split(queries, -(-len(queries) // _QUERIES_A_TASK))))
