@@ -13,7 +13,8 @@ from trimtab.planner.paper.ascent import ascend
 from trimtab.planner.paper.contexts import Context
 from trimtab.planner.paper.ensemble import Apprentice, held_out_loss, loss
 from trimtab.planner.paper.network import Network
-from trimtab.planner.paper.surface import Surface, objective
+from trimtab.planner.paper.slope import Slope
+from trimtab.planner.paper.surface import Surface, objective, outcomes
 
 ROWS = np.arange(0, 2400, 200)
 
@@ -55,6 +56,21 @@ def test_moments_are_averaged_by_their_weights(model, study, surface):
     each = surface.predict(positions)
     both = Surface.of(model.learner.ensemble, study.examples.context(ROWS[None, :2]), np.array([[1.0, 3.0]]))
     np.testing.assert_allclose(both.predict(positions[:1])[0], 0.25 * each[0] + 0.75 * each[1], atol=1e-5)
+
+
+def test_the_slope_by_hand_is_the_gradient_of_the_network(model, study):
+    contexts, weight = study.examples.context(ROWS.reshape(-1, 2)), np.tile([1.0, 3.0], (len(ROWS) // 2, 1))
+    surface = Surface.of(model.learner.ensemble, contexts, weight)
+    positions = np.random.default_rng(0).uniform(-1, 1, (len(surface), study.grid.size)).astype(np.float32)
+
+    def height(at, state):
+        return objective(outcomes(surface.heads, state, at)[:, 0], 2.0)
+
+    value, slope = jax.jit(jax.vmap(jax.value_and_grad(height)))(positions, surface.state)
+    rows_last = jax.tree.map(lambda part: np.moveaxis(part, 0, -1), (surface.state, positions))
+    by_hand = jax.jit(Slope.__call__)(Slope.of(surface.heads, 2.0), *rows_last)
+    np.testing.assert_allclose(by_hand[0], value, atol=1e-5)
+    np.testing.assert_allclose(by_hand[1].T, slope, atol=1e-4)
 
 
 def test_the_loss_skips_a_missing_guardrail(study, members):
