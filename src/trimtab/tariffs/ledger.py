@@ -21,12 +21,16 @@ def record_type(groups: int, tariffs: int, covariates: int) -> np.dtype:
 class Ledger:
     def __init__(self, blank: np.ndarray, rows: np.ndarray | None = None) -> None:
         self._blank = blank
-        self._store = blank[:0].copy() if rows is None else rows
+        self._raw = np.dtype((np.void, blank.itemsize))  # NumPy copies records as raw bytes many times as fast
+        self._hold(blank[:0].copy() if rows is None else rows)
         self.length = len(self._store)
         self.changed: set[int] = set()  # pages
         self.periods, self.dear, self.aimed = self.count(self._store)
         read = np.flatnonzero(~np.isnan(self._store["load"]).all(axis=1))
         self.read_until = int(read[-1]) + 1 if len(read) else 0
+
+    def _hold(self, rows: np.ndarray) -> None:
+        self._store, self._bytes = rows, rows.view(self._raw)
 
     @staticmethod
     def blank(groups: int, tariffs: int, covariates: int, default: int) -> np.ndarray:
@@ -43,9 +47,9 @@ class Ledger:
         """A copy of these rows, blank where they lie beyond the ledger."""
         if end > len(self._store):
             grown = np.repeat(self._blank, end + 16 * PAGE + end // 8)
-            _plain(grown)[: self.length] = _plain(self.rows)
-            self._store = grown
-        return _plain(self._store[begin:end]).copy().view(self._blank.dtype)
+            grown.view(self._raw)[: self.length] = self._bytes[: self.length]
+            self._hold(grown)
+        return self._bytes[begin:end].copy().view(self._blank.dtype)
 
     def put(self, begin: int, rows: np.ndarray) -> None:
         """Replace rows that came from `get`."""
@@ -54,7 +58,7 @@ class Ledger:
         self.periods += after[0] - before[0]
         self.dear += after[1] - before[1]
         self.aimed += after[2] - before[2]
-        _plain(self._store)[begin:end] = _plain(rows)
+        self._bytes[begin:end] = rows.view(self._raw)
         self.changed.update(range(min(begin, self.length) // PAGE, (end - 1) // PAGE + 1))
         self.length = max(self.length, end)
 
@@ -67,8 +71,3 @@ class Ledger:
             return (1, int(spent), int(aim == aim)) if spent == spent else (0, 0, 0)
         counted = dear[dear == dear]
         return len(counted), int(counted.sum()), int(np.count_nonzero(target == target))
-
-
-def _plain(rows: np.ndarray) -> np.ndarray:
-    """Records as raw bytes, which NumPy copies many times as fast."""
-    return rows.view(f"V{rows.itemsize}")

@@ -33,17 +33,17 @@ def _frame(
 ) -> pl.DataFrame:
     """A row per period and group. A column that has one number per period is repeated for each group."""
     spec, groups = setup.spec, len(setup.sizes)
-    columns, height = [_times(setup, rows, source)], len(rows) * groups
+    columns, height = [], len(rows) * groups
     if spec.group and spec.size:
         sizes = setup.sizes.astype(int) if (setup.sizes % 1 == 0).all() else setup.sizes
         columns += [pl.Series(spec.group, setup.groups * len(rows)), pl.Series(spec.size, np.tile(sizes, len(rows)))]
     # Slices of one series cost a fifth of what a series for each column does.
     parts = [values if values.size == height else values.repeat(groups) for values in numbers.values()]
-    every = pl.Series(np.concatenate(parts, axis=None), nan_to_null=True)
+    every = pl.Series("", np.concatenate(parts, axis=None), nan_to_null=True)
     for at, (name, values) in enumerate(numbers.items()):
         column = every.slice(at * height, height).alias(name)
         columns.append(column.cast(pl.Boolean) if values.dtype == bool else column)
-    return pl.DataFrame(columns)
+    return _times(setup, rows, source).to_frame().hstack(columns, in_place=True)
 
 
 def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, source: Rows) -> pl.DataFrame:
