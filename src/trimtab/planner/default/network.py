@@ -17,12 +17,16 @@ _WIDTH = 40
 _STEPS = 600
 _ROWS_PER_STEP = 768
 _DECAY = 0.05
+_FLAT = 20  # tanh is 1 from here on, and the exponentials of two such values still multiply in float32
+
+
+def _gated(xp: ModuleType, level: Any, gate: Any) -> Any:
+    """A level times a gate, so that the reward can fall to nothing at an edge."""
+    return level * (1 + xp.tanh(2 * gate)) / 2
 
 
 def _respond(xp: ModuleType, outer: Any, bias: Any, hidden: Any) -> Any:
-    """A level times a gate, so that the reward can fall to nothing at an edge."""
-    level, gate = xp.moveaxis(xp.tanh(hidden) @ outer + bias, -1, 0)
-    return level * (1 + xp.tanh(2 * gate)) / 2
+    return _gated(xp, *xp.moveaxis(xp.tanh(hidden) @ outer + bias, -1, 0))
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,28 @@ class Network:
         return np.stack(
             [_respond(np, outer, bias[0], lines @ a + context @ b) for a, b, outer, bias in members], axis=-1
         )
+
+    def on_grid(
+        self,
+        lines: Float[np.ndarray, "units lines"],
+        context: Float[np.ndarray, "units plain"],
+        steps: Float[np.ndarray, "steps lines"],
+    ) -> Float[np.ndarray, "steps units members"]:
+        """The predictions at each unit's `lines` plus each step.
+
+        tanh(a + b) is 1 - 2 / (1 + exp(2a) · exp(2b)), so a pair needs no function of its own, but one division.
+        """
+        sides = lines @ self.by_knobs + context @ self.by_context, steps @ self.by_knobs
+        by_unit, by_step = (np.exp(2 * side.clip(-_FLAT, _FLAT)).swapaxes(1, 2) for side in sides)
+        by_unit, by_step = np.stack([np.ones_like(by_unit), by_unit], 2), np.stack([np.ones_like(by_step), by_step], 3)
+        members, width, _ = self.outer.shape
+        pairs = np.empty((width, len(steps), len(lines)), np.float32)
+        sums = np.empty((members, 2, pairs[0].size), np.float32)
+        for member in range(members):
+            np.divide(-2, np.matmul(by_step[member], by_unit[member], out=pairs), out=pairs)
+            np.dot(self.outer[member].T, pairs.reshape(width, -1), out=sums[member])
+        sums += (self.outer.sum(axis=1, keepdims=True) + self.bias).swapaxes(1, 2)
+        return _gated(np, sums[:, 0], sums[:, 1]).T.reshape(len(steps), len(lines), members)
 
 
 @cache

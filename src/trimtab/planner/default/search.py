@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from trimtab.fleet.allowed import differs
 from trimtab.fleet.spec import Spec
-from trimtab.planner.default.accounts import Accounts
+from trimtab.planner.default.accounts import Accounts, Scores
 from trimtab.planner.default.moves import Move
 from trimtab.planner.default.polynomial import alone, rise
 from trimtab.planner.default.prices import Prices
@@ -25,6 +25,18 @@ def _fees(move: Move, current: np.ndarray, start: np.ndarray, fee: np.ndarray) -
     changes = sum(values[:, None] != current[:, knob] for knob, values in zip(move.knobs, move.values.T, strict=True))
     may_stay = (start[:, move.knobs] == current[:, move.knobs]).all(axis=1) | ~move.open.any(axis=1)
     return np.vstack([np.where(may_stay, 0, np.inf), np.where(move.open.T, fee * changes, np.inf)]).T
+
+
+def _options(accounts: Accounts, move: Move, columns: np.ndarray, shifts: Scores) -> Scores:
+    """Each unit's shifts if it goes back to its current value, and under each option, while the rest stays."""
+    options = {}
+    for measure, surface in accounts.surfaces.items():
+        pairs, weights = surface.coefficients(columns, move.columns, MEAN)
+        rises = rise(weights, pairs, move.encoded, accounts.current, columns)
+        if surface.effect.network:
+            rises += surface.learned_rise(move.columns, move.encoded, accounts.current, columns, MEAN)
+        options[measure] = shifts[measure] + rises[..., 0]
+    return options
 
 
 def search(
@@ -47,6 +59,7 @@ def search(
     logarithmic = accounts.surfaces[REWARD].effect.scale.logarithmic
     spreads = method.caution * (_SPREADS if logarithmic else _SPREADS_NEAR_COLLAPSE)
     relief = np.zeros((len(start), len(moves)))
+    coupled = len(moves) > 1 or bool(accounts.links)  # otherwise what an option does never changes
     moved, limits = True, budgets(accounts, moves, spec.served_tolerance)
     for number in range(_ROUNDS):
         columns = accounts.columns(settings)
@@ -58,15 +71,8 @@ def search(
         # Neighbours move at once, and would chase each other without this damping.
         spill = latest if spill is None else (spill + latest) / 2
         for index, move in enumerate(moves):
-            options = {}
-            for measure, surface in accounts.surfaces.items():
-                pairs, weights = surface.coefficients(columns, move.columns, MEAN)
-                options[measure] = (
-                    shifts[measure] + rise(weights, pairs, move.encoded, accounts.current, columns)[..., 0]
-                )
-                if surface.effect.network:
-                    learned = surface.learned_rise(move.columns, move.encoded, accounts.current, columns, MEAN)
-                    options[measure] += learned[..., 0]
+            if coupled or not number:
+                options = _options(accounts, move, columns, shifts)
             worth = (
                 prices.worth(options)
                 + rise(spill[move.columns], alone(move.columns), move.encoded, accounts.current, columns)[..., 0]
@@ -84,5 +90,5 @@ def search(
             )
             shifts = {measure: option[units, best, None] for measure, option in options.items()}
             chosen_variance[index] = variances[index][units, best]
-        moved = bool(differs(settings, before).mean() > _SETTLED) and (len(moves) > 1 or bool(accounts.links))
+        moved = coupled and bool(differs(settings, before).mean() > _SETTLED)
     return settings, relief.sum(axis=1) / accounts.stake

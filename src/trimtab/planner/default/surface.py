@@ -103,12 +103,9 @@ class Surface:
         return self._own_mean if draws == MEAN else self.own
 
     def learned(self, columns: Float[np.ndarray, "*rows columns"], unit: Units = ALL) -> np.ndarray:
-        """The network's column: the mean of its members, then a member for each draw."""
+        """The network's column."""
         assert self.effect.network
-        members = self.effect.network(columns[..., self.layout.lines], self._facts[unit])
-        return np.concatenate(
-            [members.mean(axis=-1, keepdims=True), members[..., np.arange(DRAWS) % members.shape[-1]]], -1
-        )
+        return _as_draws(self.effect.network(columns[..., self.layout.lines], self._facts[unit]), ALL)
 
     def score(
         self, columns: Float[np.ndarray, "units columns"], draws: slice, less: np.ndarray | None = None
@@ -139,14 +136,23 @@ class Surface:
         self, moved: np.ndarray, encoded: np.ndarray, current: np.ndarray, start: np.ndarray, draws: slice
     ) -> Float[np.ndarray, "units 1+options draws"]:
         """The network's part of `rise`."""
-        rises = []
+        assert self.effect.network
+        network, lines, trust = self.effect.network, self.layout.lines, self.trust(start, draws)
+        inside = np.isin(lines, moved)
+        rises, steps = np.empty((1 + len(encoded), *trust.shape), np.float32), encoded[:, lines] * inside
         for some in chunks(start, len(encoded)):
-            options = np.repeat(start[None, some], 2 + len(encoded), axis=0)
-            options[1][:, moved] = current[some][:, moved]
-            options[2:, :, moved] = encoded[:, None, moved]
-            learned = self.learned(options, some)[..., draws]
-            rises.append(learned[1:] - learned[0])
-        return (np.concatenate(rises, axis=1) * self.trust(start, draws)).swapaxes(0, 1)
+            first, facts = start[some][:, lines], self._facts[some]
+            base, stay = network(np.stack([first, np.where(inside, current[some][:, lines], first)]), facts)
+            rises[0, some] = _as_draws(stay - base, draws)
+            rises[1:, some] = _as_draws(network.on_grid(first * ~inside, facts, steps) - base, draws)
+        rises *= trust
+        return rises.swapaxes(0, 1)
+
+
+def _as_draws(members: Float[np.ndarray, "*rows members"], draws: slice) -> Float[np.ndarray, "*rows draws"]:
+    """The mean of the members, then a member for each draw."""
+    mean = members.mean(axis=-1, keepdims=True)
+    return mean if draws == MEAN else np.concatenate([mean, members[..., np.arange(DRAWS) % members.shape[-1]]], -1)
 
 
 def _shocks(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
