@@ -90,3 +90,17 @@ def compare(work: str, ours: Timing, peer_name: str, peer: Timing, note: str = "
     verdict = f"{ratio:.2f} times as fast" if ratio >= 1 else f"{1 / ratio:.2f} times as long"
     print(f"{work}: Trimtab {ours} | {peer_name} {peer} | {verdict}{f' | {note}' if note else ''}", flush=True)
     return ratio
+
+
+def compare_in_turns(
+    work: str,
+    ours: Callable[[], Timing],
+    peer_name: str,
+    peer: Callable[[], Timing],
+    turns: int = 5,
+    note: Callable[[Any, Any], str] = lambda *results: "",
+) -> float:
+    """`compare` the median turns of two measurements that alternate, so that a slow minute is shared."""
+    timings = zip(*((ours(), peer()) for _ in range(turns)), strict=True)
+    mine, theirs = (sorted(side, key=lambda timing: timing.seconds)[turns // 2] for side in timings)
+    return compare(work, mine, peer_name, theirs, note(mine.result, theirs.result))

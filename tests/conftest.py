@@ -1,7 +1,10 @@
 """Fixtures for every package's tests."""
 
 import os
+import re
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +26,27 @@ def data():
     if not os.environ.get("TRIMTAB_DATA"):
         pytest.skip("TRIMTAB_DATA does not name the folder of real data")
     return Path(os.environ["TRIMTAB_DATA"]).resolve()
+
+
+@pytest.fixture
+def run_page(tmp_path, tmp_path_factory):
+    """Run a page's shell and Python examples in turn, in an empty folder, and return what they print."""
+
+    def run(page, skip=0):
+        blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (Path(__file__).parents[1] / page).read_text(), re.S | re.M)
+        script = "\n".join(code if kind == "sh" else f"python - <<'PY'\n{code}PY" for kind, code in blocks[skip:])
+        environment = os.environ | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "compiled"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        done = subprocess.run(
+            ["bash", "-e", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
 
 
 @dataclass(frozen=True)

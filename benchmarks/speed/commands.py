@@ -1,9 +1,10 @@
-"""Every command and its library call, cold and warm, on small and large input, beside importing JAX and Polars.
+"""Every command and its library call, cold and warm, on small and large input. It prints a table for each size.
 
     python -m benchmarks.speed.commands [--size small|large] [--only WORD...]
 
-Cold is a process with no compiled code on disk, and warm is the next process. The library's time is that of the
-second call in a process of its own, writing included.
+A command is cold with no compiled code on disk, and warm in the next process. A library call, writing included, is
+cold the first time in a process and warm the second. The baseline is a process that imports JAX and Polars, and has
+Polars read the tables that the command is given.
 """
 
 import argparse
@@ -24,7 +25,7 @@ import tomli_w
 
 from benchmarks.timing import TRIMTAB, Timing, measure, measure_process
 from trimtab import track, tune
-from trimtab.sim.cells import simulate
+from trimtab.sim import cells, synthetic
 from trimtab.sim.demand_population import population
 from trimtab.tables.write import write_csv
 
@@ -41,18 +42,27 @@ class Size:
 SIZES = {"small": Size(100, 28, 1_000, 50, 8), "large": Size(2_945, 365, 1_000_000, 1_000, 200)}
 LOG, SPEC = "cells/log.csv", "cells/spec.toml"
 TRIAL_START = "2026-03-08"
+BASELINE = """
+import sys, jax, polars
+for path in sys.argv[1:]:
+    (polars.read_csv if path.endswith("csv") else polars.read_parquet)(path)
+"""
 
 
 @dataclass(frozen=True)
 class Command:
     words: str
-    call: Callable[[], object]
+    call: Callable[[], object] | None
     needs: tuple[str, ...] = ()
     clears: str = ""  # what the command refuses to overwrite
 
     @property
     def name(self) -> str:
         return " ".join(self.words.split()[:2])
+
+    @property
+    def tables(self) -> list[str]:
+        return [word for word in self.words.partition(" --out")[0].split() if word.endswith((".csv", ".parquet"))]
 
     def reset(self) -> None:
         if self.clears:
@@ -78,7 +88,14 @@ def commands(size: Size) -> list[Command]:
 
     learn = f"{LOG} --spec {SPEC}"
     return [
-        Command(f"simulate cells --cells {size.cells} --out cells", lambda: simulate(size.cells).write("simulated")),
+        *(Command(f"demo {job} --out demo-{job}", None) for job in ("cells", "tariffs") if size == SIZES["small"]),
+        Command(
+            f"simulate cells --cells {size.cells} --out cells", lambda: cells.simulate(size.cells).write("simulated")
+        ),
+        Command(
+            f"simulate fleet --units {size.cells} --out fleet",
+            lambda: synthetic.simulate(units=size.cells).write("simulated"),
+        ),
         Command(f"tune init {LOG} --out draft.toml", lambda: tune.draft_spec(LOG), ("simulate cells",), "draft.toml"),
         Command(f"tune check {learn}", lambda: tune.check_log(LOG, SPEC), ("simulate cells",)),
         Command(
@@ -162,20 +179,17 @@ def write_supplier_files(size: Size) -> None:
 
 
 def time_library(command: Command) -> None:
+    seconds = []
     for _ in range(2):
         command.reset()
-        timing = measure(command.call)
-    print(json.dumps(timing.seconds))
+        seconds.append(measure(command.call).seconds)
+    print(json.dumps(seconds))
 
 
 def time_size(label: str, only: list[str]) -> None:
-    size = SIZES[label]
+    size, done = SIZES[label], set()
     every = {command.name: command for command in commands(size)}
-    root = str(Path(__file__).resolve().parents[2])
-    imports = measure_process([sys.executable, "-c", "import jax, polars"], repeats=3)
-    print(f"{size}. Importing JAX and Polars: {imports}. --help: {measure_process([*TRIMTAB, '--help'], repeats=3)}")
-    write_supplier_files(size)
-    done = set()
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[2])}
 
     def run(command: Command) -> Timing:
         for need in command.needs:
@@ -183,22 +197,26 @@ def time_size(label: str, only: list[str]) -> None:
                 run(every[need])
         command.reset()
         done.add(command.name)
-        return measure_process([*TRIMTAB, *command.words.split()], env=environment(command))
+        cache = {"JAX_COMPILATION_CACHE_DIR": str(Path("cache", command.name).resolve())}
+        return measure_process([*TRIMTAB, *command.words.split()], env=environment | cache)
 
-    def environment(command: Command) -> dict[str, str]:
-        return os.environ | {
-            "JAX_COMPILATION_CACHE_DIR": str(Path("cache", command.name).resolve()),
-            "PYTHONPATH": root,
-        }
-
+    write_supplier_files(size)
+    print(f"{size}. --help: {measure_process([*TRIMTAB, '--help'], repeats=3)}")
+    print("| Command | Cold | Warm | MB | Warm over baseline | Library, cold | Warm | MB |", "|---" * 8 + "|", sep="\n")
     for command in every.values():
-        if not only or any(word in command.name for word in only):
-            cold, warm = run(command), run(command)
+        if only and not any(word in command.name for word in only):
+            continue
+        cold, warm = run(command), run(command)
+        baseline = measure_process([sys.executable, "-c", BASELINE, *command.tables])
+        row = [f"`{command.name}`", f"{cold.seconds:.1f}", f"{warm.seconds:.1f}"]
+        row += [f"{max(cold.peak_bytes, warm.peak_bytes) / 1e6:,.0f}", f"{warm.seconds / baseline.seconds:.1f}"]
+        library = [""] * 3
+        if command.call:
             child = [sys.executable, "-m", __spec__.name, "--size", label, "--library", command.name]
-            process = measure_process(child, env=environment(command))
-            library = Timing(json.loads(process.result.splitlines()[-1]), process.peak_bytes)
-            ratio = f"warm is {warm.seconds / imports.seconds:.1f} times the imports"
-            print(f"{command.name}, {label}: cold {cold} | warm {warm} | library {library} | {ratio}", flush=True)
+            process = measure_process(child, env=environment)
+            library = [f"{seconds:.2f}" for seconds in json.loads(process.result.splitlines()[-1])]
+            library.append(f"{process.peak_bytes / 1e6:,.0f}")
+        print("|", " | ".join(row + library), "|", flush=True)
 
 
 def main() -> None:

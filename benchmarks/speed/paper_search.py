@@ -1,11 +1,13 @@
 """The paper's search on 2,945 cells, 14 knobs and 5 members, beside batched PyTorch with 10 starts and 50 steps."""
 
+from functools import partial
+
 import jax
 import numpy as np
 
 from benchmarks.paper import torch_twin
 from benchmarks.paper.studies import PAPER_CELLS, study_of
-from benchmarks.timing import compare, measure
+from benchmarks.timing import compare_in_turns, measure
 from trimtab.fleet.allowed import Allowed
 from trimtab.fleet.method import Method
 from trimtab.planner.paper.ascent import ascend
@@ -31,21 +33,30 @@ def race(ensemble, policy, grid, ahead, limits):
             starts = grid.encode(draw(policy, grid, context.flat(), limits, STARTS, np.random.default_rng(0)))
         return ascend(Surface.at_rows(ensemble, context), starts, *box, method).value.max(axis=0)
 
-    peer = measure(
-        lambda: torch_twin.search(members, ensemble.head, context, random, *box, 50, TORCH_RATE, 1.0, TORCH_CHUNK), 3
-    )
+    def peer():
+        return torch_twin.search(members, ensemble.head, context, random, *box, 50, TORCH_RATE, 1.0, TORCH_CHUNK)
+
+    def objectives(mine, theirs):
+        return f"objective {mine.mean():.5f} and {theirs.mean():.5f}"
+
     for work, method in (
         ("Search, the same 10 starts, up to 50 steps", Method(search="random", ascent_steps=50, race=False)),
         ("Search, the same 10 starts, raced to convergence", Method(search="random")),
         ("Search, 10 starts from the policy, raced", Method()),
     ):
-        timing = measure(lambda method=method: ours(method), 3, warm_up=True)
-        compare(work, timing, "PyTorch", peer, f"objective {timing.result.mean():.5f} and {peer.result.mean():.5f}")
+        timed = partial(measure, partial(ours, method), warm_up=True)
+        compare_in_turns(work, timed, "PyTorch", partial(measure, peer), note=objectives)
 
 
 def main():
+    for world in ({"seed": 0}, {"seed": 1, "policy": "habits"}, {"seed": 2, "policy": "campaign"}):
+        print(world, flush=True)
+        race_in(cells.simulate(PAPER_CELLS, **world))
+
+
+def race_in(world):
     # A sample of the log keeps the fit short, and the search's cost does not depend on it.
-    study = study_of(cells.simulate(PAPER_CELLS), max_rows=100_000, train_steps=1000)
+    study = study_of(world, max_rows=100_000, train_steps=1000)
     ahead = outlook(study.log, study.scales, study.examples.window, moments(study.log, 3600, 1))
     allowed = Allowed(study.spec, study.log)
     race(study.ensemble(None), study.policy(study.logging_policy()), study.grid, ahead, (allowed.low, allowed.high))

@@ -1,10 +1,11 @@
 """A live round, `decide` and `observe`, beside bayesianbandits on the same features and frames."""
 
+from functools import partial
 from itertools import count
 
 import numpy as np
 
-from benchmarks.timing import compare, measure
+from benchmarks.timing import compare_in_turns, measure
 from benchmarks.track.london import Case, World
 from benchmarks.track.peers import GRID, BayesianBandits
 
@@ -32,12 +33,13 @@ def bare_rounds(world):
     return lambda: peer.model.partial_fit(arms[[peer.model.sample(arms).argmax()]], np.zeros(1))
 
 
+def race(work, ours, peer_name, peer, repeats):
+    compare_in_turns(work, partial(measure, ours, repeats, True), peer_name, partial(measure, peer, repeats, True), 9)
+
+
 if __name__ == "__main__":
     world = World(Case())
-    for work, block, repeats in [("A live half-hour", 1, 3000), ("A live day", 48, 200)]:
-        ours = measure(rounds(world, world.tracker(), block), repeats, warm_up=True)
-        peer = measure(rounds(world, BayesianBandits(world.replay, block), block), repeats, warm_up=True)
-        compare(work, ours, "bayesianbandits", peer)
-        if block == 1:
-            bare = measure(bare_rounds(world), repeats, warm_up=True)
-            compare(work, ours, "bayesianbandits' calls alone", bare, "with no features, frames or ledger")
+    for work, block, repeats in [("A live half-hour", 1, 400), ("A live day", 48, 25)]:
+        peer = BayesianBandits(world.replay, block)
+        race(work, rounds(world, world.tracker(), block), "bayesianbandits", rounds(world, peer, block), repeats)
+    race("A live half-hour", rounds(world, world.tracker(), 1), "bayesianbandits' calls alone", bare_rounds(world), 400)

@@ -1,11 +1,7 @@
 """Runs the commands of docs/rollout.md as they are written."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -13,15 +9,10 @@ import polars as pl
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_from_exports_to_a_rollout(tmp_path):
-    script = "\n".join(re.findall(r"^```sh\n(.*?)^```", (DOCS / "rollout.md").read_text(), re.DOTALL | re.MULTILINE))
+def test_from_exports_to_a_rollout(run_page, tmp_path):
     shutil.copy(DOCS / "examples/network.py", tmp_path)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-e", "-c", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "cannot show any knob's effect" in done.stdout and "Exploring 300 units" in done.stdout
+    said = run_page("docs/rollout.md")
+    assert "cannot show any knob's effect" in said and "Exploring 300 units" in said
     result = json.loads((tmp_path / "verdict/summary.json").read_text())
     assert (result["days"], result["off_setting"]) == (7, [])
     assert result["gain_low"] > 0 and result["verdict"] != "roll back"

@@ -15,6 +15,7 @@ from trimtab.planner.default.basis import KnobBasis
 ONE, OWN, NEAR, RHYTHM, NETWORK = range(5)
 GIVEN, NEXT, SECOND = range(3)  # the kinds of neighbours that every layout with neighbours has
 _MOST_KINDS = 2
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,11 @@ class Layout:
     ) -> Float[np.ndarray, "rows columns"]:
         """The constant and the own curves, with 0 in the other columns."""
         columns = np.zeros((len(settings), len(self.role)), np.float32, order)
-        curves = [basis(values) for basis, values in zip(self.bases, settings.T, strict=True)]
-        np.concatenate([np.ones((len(settings), 1)), *curves], axis=1, out=columns[:, : self.first_near])
+        for start in range(0, len(settings), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            curves = [basis(values) for basis, values in zip(self.bases, settings[rows].T, strict=True)]
+            np.concatenate(curves, axis=1, out=columns[rows, 1 : self.first_near])
+        columns[:, 0] = 1
         return columns
 
     def links(self, log: Log) -> list[csr_array]:

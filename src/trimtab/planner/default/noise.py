@@ -11,16 +11,20 @@ from trimtab.planner.default.panel import Batch, Panel
 WHITE, COUNTING, FAST, SLOW, TIME_OF_DAY, QUIRK, LEVEL = range(7)
 _ANY_LEVEL = 1e3  # in variances of the measure: units' levels say nothing of the knobs
 _MOST_ROWS = 9_000
+_CELLS_AT_ONCE = 20_000  # of the blocks' matrices, so that their kernels stay in the cache
 _TAILS = 8.0  # degrees of freedom of the units' differing noise
 
 
-def _kernels(panel: Panel, spell: Int[np.ndarray, "blocks size"], amount: np.ndarray) -> np.ndarray:
+def _usual_step(panel: Panel, spell: Int[np.ndarray, "blocks size"]) -> float:
+    return max(float(np.median(np.diff(panel.spells.time[spell]))), 1) if spell.shape[1] > 1 else 1.0
+
+
+def _kernels(panel: Panel, spell: Int[np.ndarray, "blocks size"], amount: np.ndarray, step: float) -> np.ndarray:
     """One matrix per block for each part, `WHITE` to `LEVEL`. `amount` is the weight behind each spell."""
     spells = panel.spells
     eye = np.broadcast_to(np.eye(spell.shape[1]), (*spell.shape, spell.shape[1]))
     time = spells.time[spell]
-    step = np.median(np.diff(time)) if spell.shape[1] > 1 else 1.0
-    lag = np.abs(time[:, :, None] - time[:, None]) / max(step, 1)
+    lag = np.abs(time[:, :, None] - time[:, None]) / step
     rhythm = spells.rhythm[spell]
     apart = sum((wave[:, :, None] - wave[:, None]) ** 2 for wave in np.moveaxis(rhythm, -1, 0))
     setting = spells.settings[spell] @ np.sqrt(np.arange(spells.settings.shape[1]) + np.pi)
@@ -48,11 +52,16 @@ class Whitener:
 
     def __init__(self, noise: Noise, panel: Panel, batch: Batch, amount: np.ndarray) -> None:
         self.batch = batch
-        columns = panel.columns[:, slope_columns(panel)][batch.spell].astype(float)
-        covariances = (
-            noise.covariance(_kernels(panel, batch.spell[rows], amount), columns[rows]) for rows in batch.stacks
-        )
-        self.factors = [np.linalg.inv(np.linalg.cholesky(covariance)) for covariance in covariances]
+        columns = panel.columns[np.ix_(batch.spell, slope_columns(panel))].astype(float)
+
+        def factor(rows: np.ndarray, step: float) -> np.ndarray:
+            covariance = noise.covariance(_kernels(panel, batch.spell[rows], amount, step), columns[rows])
+            return np.linalg.inv(np.linalg.cholesky(covariance))
+
+        self.factors = []
+        for rows in batch.stacks:
+            step, parts = _usual_step(panel, batch.spell[rows]), rows.size * rows.shape[1] // _CELLS_AT_ONCE + 1
+            self.factors.append(np.concatenate([factor(some, step) for some in np.array_split(rows, parts)]))
         if not panel.across:
             # However wide the prior on a level, thousands of units would add up to evidence from levels.
             self.factors = [factor - factor.mean(axis=2, keepdims=True) for factor in self.factors]
@@ -83,10 +92,11 @@ def fit_noise(
     """Maximum likelihood, with at least `floor` of white noise."""
     from scipy.optimize import minimize
 
-    columns = panel.columns[:, slope_columns(panel)][batch.spell].astype(float)
+    columns = panel.columns[np.ix_(batch.spell, slope_columns(panel))].astype(float)
     count, part = columns.shape[1], min(1.0, _MOST_ROWS / len(residual))
     samples = [rows[np.linspace(0, len(rows) - 1, int(np.ceil(part * len(rows)))).astype(int)] for rows in batch.stacks]
-    stacks = [(_kernels(panel, batch.spell[rows], amount), columns[rows], residual[rows, None]) for rows in samples]
+    kernels = [_kernels(panel, batch.spell[rows], amount, _usual_step(panel, batch.spell[rows])) for rows in samples]
+    stacks = [(each, columns[rows], residual[rows, None]) for each, rows in zip(kernels, samples, strict=True)]
     spread = start.variances[:LEVEL].sum() + start.slopes.sum()
     begin = np.log(np.r_[start.variances, start.slopes] + 1e-3 * spread / count)
 

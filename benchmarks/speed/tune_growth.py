@@ -1,7 +1,7 @@
 """How the time and memory of the default `tune run` grow, on logs of a Parquet file a day.
 
-python -m benchmarks.tune.growth            the paper's network and ten times it, with 40 counters
-python -m benchmarks.tune.growth national   100,000 synthetic units with 14 knobs, for 30 days
+python -m benchmarks.speed.tune_growth            the paper's network and ten times it, with 40 counters
+python -m benchmarks.speed.tune_growth national   100,000 synthetic units with 14 knobs, for 30 days
 """
 
 import json

@@ -1,0 +1,24 @@
+"""The examples of the manual run as they are written."""
+
+import json
+
+import polars as pl
+
+
+def test_the_readme(run_page, cli, tmp_path):
+    # This stands for the page's first block, without the installation.
+    assert cli("demo", "--out", tmp_path / "out/demo").status == 0
+    run_page("README.md", skip=1)
+    assert pl.read_csv(tmp_path / "out/plan/plan.csv")["status"].eq("changed").any()
+    assert len(pl.read_csv(tmp_path / "out/shares.csv")) == 48
+
+
+def test_tune_a_fleet(run_page, tmp_path):
+    assert "of 90 units, for a predicted gain" in run_page("docs/tune.md")
+    holds = [json.loads((tmp_path / name / "summary.json").read_text())["hold_seconds"] for name in ("hourly", "daily")]
+    assert holds == [3600, 86_400]
+
+
+def test_steer_load_with_tariffs(run_page, tmp_path):
+    assert "Readings: 48 new" in run_page("docs/track.md")
+    assert json.loads((tmp_path / "demo/trial/summary.json").read_text())["runs"] == 10
