@@ -79,6 +79,12 @@ def test_results_come_in_order_and_errors_as_they_were_raised(cluster):
                 parallel.run_all(refuse, [1, 2], executor)
 
 
+def test_a_large_task_draws_no_warning(cluster, recwarn):
+    with parallel.connect(cluster.scheduler.address) as remote:
+        assert parallel.run_all(len, [bytes(20_000_000)], remote) == [20_000_000]
+    assert not [each.message for each in recwarn if issubclass(each.category, UserWarning)]
+
+
 def test_a_scheduler_that_does_not_answer(monkeypatch):
     monkeypatch.setattr(parallel, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:

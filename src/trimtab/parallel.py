@@ -56,6 +56,7 @@ def connect(address: str | None) -> Iterator[Executor | None]:
         yield None
         return
     try:
+        from dask import config
         from distributed import Client
     except ImportError:
         raise InputError("A scheduler needs Dask. Install Trimtab with its extra: pip install '.[dask]'") from None
@@ -63,6 +64,7 @@ def connect(address: str | None) -> Iterator[Executor | None]:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{address}: no Dask scheduler answers ({error}). Check the address.") from None
-    with client:
+    # Tasks carry their arrays on purpose, and a warning for each would bury the command's own output.
+    with client, config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
         # Dask would otherwise merge calls that look alike.
         yield client.get_executor(pure=False)

@@ -3,7 +3,6 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from trimtab.planner.default.layout import Layout
 from trimtab.planner.default.measure import Measure
 from trimtab.planner.default.moves import list_moves
 from trimtab.planner.default.packing import pack, unpack
-from trimtab.planner.default.panel import build_panel
+from trimtab.planner.default.panel import Panel, build_panel
 from trimtab.planner.default.review import credit, plan_shifts, review
 from trimtab.planner.default.search import search
 from trimtab.planner.default.spells import DAY, REWARD, SERVED, Spells, reduce_log, rhythm_at
@@ -94,8 +93,9 @@ class Learner:
                 measure = Measure.of(
                     spells.value[:, index], spells.weight[:, index], spells, len(log.units), effect.scale
                 )
-                tasks[index] = partial(Surface, effect, panel, measure, log.current, self.seed + index)
-        surfaces = dict(zip(tasks, side_by_side(call, list(tasks.values()), executor), strict=True))
+                tasks[index] = effect, measure, self.seed + index
+        adapted = side_by_side(partial(_surface, panel, log.current), list(tasks.values()), executor)
+        surfaces = dict(zip(tasks, adapted, strict=True))
         moments = log.end + log.utc_offset + hold * (np.arange(48) + 0.5) / 48
         return Accounts(surfaces, panel, log, spec, rhythm_at(moments)[:, :2].mean(axis=0) * (hold < 0.9 * DAY))
 
@@ -114,6 +114,11 @@ class Learner:
             held_out=HeldOut("reward", nothing, nothing),
             notes=[explain.UNTAUGHT_ACROSS if self.across else explain.UNTAUGHT],
         )
+
+
+def _surface(panel: Panel, current: np.ndarray, task: tuple[Effect, Measure, int]) -> Surface:
+    effect, measure, seed = task
+    return Surface(effect, panel, measure, current, seed)
 
 
 def _made_legal(allowed: Allowed) -> np.ndarray:
