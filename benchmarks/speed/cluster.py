@@ -16,6 +16,7 @@ from concurrent.futures import Executor, Future
 import cloudpickle
 import distributed
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import measure
 from trimtab import track, tune
@@ -45,15 +46,19 @@ class Measuring(Executor):
 def report(work, job):
     executor = Measuring()
     start = time.process_time()
-    timing = measure(lambda: job(executor))
+    # As on a worker. Threads that wait for a matrix product would count as work.
+    with threadpool_limits(1, "blas"):
+        timing = measure(lambda: job(executor))
     total = time.process_time() - start - executor.packing
     shared = sum(seconds for tasks in executor.tasks.values() for seconds, _ in tasks)
     kinds = "; ".join(
         f"{len(tasks)} x {name} of {np.median(tasks, axis=0)[0]:.2f} s and {np.median(tasks, axis=0)[1] / 1e6:.1f} MB"
         for name, tasks in executor.tasks.items()
     )
+    longest = sum(max(seconds for seconds, _ in tasks) for tasks in executor.tasks.values())
+    bound = f"at most {total / (total - shared + longest):.1f} times as fast"
     print(
-        f"{work}: {total:.1f} s, {timing.peak_bytes / 1e6:,.0f} MB | {shared / total:.0%} in tasks | {kinds or 'none'}"
+        f"{work}: {total:.1f} s, {timing.peak_bytes / 1e6:,.0f} MB | {shared / total:.0%} in tasks | {kinds} | {bound}"
     )
     return timing.result
 

@@ -32,7 +32,7 @@ def race(lessons, method):
     theirs(0, 100)  # PyTorch imports much of itself at the first step
     peer = measure(lambda: [theirs(member) for member in members])
     for work in ("Training, compiling included", "Training, compiled"):
-        timing = measure(lambda: side_by_side(ours, members))
+        timing = measure(lambda: side_by_side(ours, members, spare=3))
         losses = f"held-out loss {np.mean(timing.result):.4f} and {np.mean(peer.result):.4f}"
         compare(work, timing, "PyTorch", peer, losses)
 

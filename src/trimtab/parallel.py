@@ -13,7 +13,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
-_SPARE_THREADS = 3
 
 
 def run_all(
@@ -35,16 +34,22 @@ def run_all(
 
 
 def side_by_side(
-    function: Callable[[Item], Result], items: Sequence[Item], executor: Executor | None = None, most: int = 8
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    executor: Executor | None = None,
+    most: int = 8,
+    spare: int = 1,
 ) -> list[Result]:
-    """`run_all` for tasks that cannot fill several cores. With no executor, `most` threads share them at a time."""
+    """`run_all` for tasks that cannot fill several cores: with no executor, a thread per core, but at `most` so many.
+
+    Up to `spare` more tasks than cores all start at once, so that no core idles while the last one runs.
+    """
     if executor is not None or len(items) < 2:
         return run_all(function, items, executor)
     from threadpoolctl import threadpool_limits
 
     cores = os.cpu_count() or 1
-    # A few tasks all start at once, so that no core idles while the last one runs.
-    count = min(len(items) if len(items) <= cores + _SPARE_THREADS else cores, most)
+    count = min(len(items) if len(items) <= cores + spare else cores, most)
     with threadpool_limits(max(cores // count, 1), "blas"), ThreadPoolExecutor(count) as threads:
         return run_all(function, items, threads)
 

@@ -116,5 +116,5 @@ def _train_member(lessons: Lessons, method: Method, seed: tuple[int, ...]) -> Ne
 def train_ensemble(lessons: Lessons, method: Method, seed: tuple[int, ...], executor: Executor | None) -> Network:
     """The members train side by side, and come back stacked along a first axis."""
     seeds = [(*seed, member) for member in range(method.members)]
-    members = side_by_side(partial(_train_member, lessons, method), seeds, executor)
+    members = side_by_side(partial(_train_member, lessons, method), seeds, executor, spare=3)
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
