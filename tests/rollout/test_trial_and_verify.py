@@ -139,6 +139,8 @@ def test_a_plan_that_changes_nothing_waits(planned, world):
         ({"tolerance": 0.02}, 1.0, "roll back"),
         ({"tolerance": 0.2}, 1.0, "roll out"),
         ({"tolerance": 0.2, "limit": 1.05}, 1.0, "roll back"),
+        ({"limit": 1.05}, 1.0, "roll back"),
+        ({"limit": 2}, 1.0, "roll out"),
         ({"tolerance": 0.2}, 0.0, "roll back"),
     ],
 )

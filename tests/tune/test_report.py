@@ -1,12 +1,13 @@
 """The plan's report, drawn in a browser."""
 
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
 import polars as pl
 
 from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
+from trimtab.fleet.spec import Guardrail, load_spec
 from trimtab.planner.results import Curve, GuardrailOutlook, HeldOut, Interval, Proposal
 from trimtab.tune.plan import Plan
 from trimtab.tune.report import write_report
@@ -83,6 +84,14 @@ def test_a_plan_with_no_change_says_why(browser, tmp_path):
     page = browser(tmp_path / "report.html")
     assert "no knob has a credible effect" in page.inner_text(".verdict")
     assert "Current and planned" not in page.inner_text("main")
+
+
+def test_a_guardrail_with_only_a_limit_is_described_by_it(tmp_path):
+    plan = make_plan(4, Interval(0.03, 0.01, 0.05))
+    spec = plan.spec.model_copy(update={"guardrails": {"drops": Guardrail(column="drops", goal="min", limit=0.25)}})
+    write_report(replace(plan, spec=spec), tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "lets no unit go above 0.25" in text and "The spec lets it" not in text
 
 
 def test_a_doubtful_gain_in_a_reward_to_lower_reads_as_such(tmp_path):

@@ -82,6 +82,11 @@ class Guardrail(Measure):
     tolerance: FiniteFloat = Field(0.0, ge=0)
     limit: FiniteFloat | None = None
 
+    @property
+    def is_relative(self) -> bool:
+        """A guardrail with a limit and no tolerance may get worse, as far as that limit."""
+        return self.limit is None or "tolerance" in self.model_fields_set
+
 
 class SettingsFiles(Strict):
     """Settings that are kept apart from the counters."""

@@ -60,7 +60,9 @@ def _answer(plan: "Plan") -> Iterator[Block]:
     for rail in plan.proposal.guardrails if summary["changed"] else []:
         rule = plan.spec.guardrails.get(rail.name)
         text = f"Predicted to change by {rail.change.value:+.1%} (95% interval {_range(rail.change)})."
-        if rule is not None:
+        if rule is not None and rule.limit is not None:
+            text += f" The spec lets no unit go {'above' if rule.goal == 'min' else 'below'} {rule.limit:g}."
+        if rule is not None and rule.is_relative:
             text += f" The spec lets it {'rise' if rule.goal == 'min' else 'fall'} by {rule.tolerance:.1%} at most."
         if not rail.resolved:
             text += " The log is too noisy to tell whether this guardrail holds."

@@ -30,11 +30,6 @@ def alarm_level(method: Method) -> float:
     return 1.0 if method.false_alarm == 1 else method.false_alarm / 2
 
 
-def is_relative(rail: Guardrail) -> bool:
-    """A guardrail with a limit and no tolerance may get worse, as far as that limit."""
-    return rail.limit is None or "tolerance" in rail.model_fields_set
-
-
 @dataclass(frozen=True)
 class Guard:
     """Over each row of `scope`, a measure's worsening may be at most `allowance`."""
@@ -97,7 +92,7 @@ class Accounts:
             if rail and rail.limit is not None:
                 size = np.maximum(np.abs(self.today[:, measure]), abs(rail.limit))
                 guards.append(Guard(name, measure, False, alone, self.room(measure, rail), size, SURE, SURE))
-                if not is_relative(rail):
+                if not rail.is_relative:
                     continue
             for scope, doubt in (
                 (fleet, SURE if rail or not self.links else 0),

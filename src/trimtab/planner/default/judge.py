@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.fleet.spec import Guardrail, Spec
-from trimtab.planner.default.accounts import FLATTERY, SURE, Accounts, Scores, is_relative
+from trimtab.planner.default.accounts import FLATTERY, SURE, Accounts, Scores
 from trimtab.planner.default.spells import FIRST_GUARDRAIL
 from trimtab.planner.results import GuardrailOutlook, Interval
 
@@ -62,6 +62,6 @@ def guardrails(
             continue
         better = promise(accounts, measure, columns, shifts, across)
         rise = better if rail.sign > 0 else Interval(-better.value, -better.high, -better.low)
-        tolerable = better.low >= -rail.tolerance or not is_relative(rail)
+        tolerable = better.low >= -rail.tolerance or not rail.is_relative
         outlooks.append(GuardrailOutlook(name, rise, tolerable and _keeps_limit(accounts, measure, columns, rail)))
     return outlooks

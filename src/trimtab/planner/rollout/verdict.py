@@ -48,7 +48,7 @@ def judge(spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days:
         return _scaled(mean_effect(design, before, during), stretch)
 
     guards = [
-        _guard(name, measured(index), rail.sign, rail.tolerance, rail.limit, level)
+        _guard(name, measured(index), rail.sign, rail.tolerance if rail.is_relative else None, rail.limit, level)
         for index, (name, rail) in enumerate(spec.guardrails.items(), 1)
     ]
     if spec.reward.weight and spec.served_tolerance < 1:
@@ -76,12 +76,16 @@ def _uptake(design: Design, totals: Tally, expected: np.ndarray) -> float:
     return float(arrived - (held @ (1 - obeyed) / held.sum() if held.any() else 0.0))
 
 
-def _guard(name: str, effect: Effect | None, sign: int, tolerance: float, limit: float | None, level: float) -> Guard:
+def _guard(
+    name: str, effect: Effect | None, sign: int, tolerance: float | None, limit: float | None, level: float
+) -> Guard:
+    bounds = [] if tolerance is None else [tolerance]
+    if limit is not None and effect and effect.held_level:
+        # A fleet that is past the limit already may not get any worse.
+        bounds.append(max(0.0, sign * (effect.held_level - limit) / abs(effect.held_level)))
+    tolerance = min(bounds, default=0.0)
     if effect is None:
         return Guard(name, None, tolerance, "in doubt")
-    if limit is not None and effect.held_level:
-        # A fleet that is past the limit already may not get any worse.
-        tolerance = min(tolerance, max(0.0, sign * (effect.held_level - limit) / abs(effect.held_level)))
     worsening = replace(effect, value=-sign * effect.value)
     state: Literal["holds", "seems to hold", "in doubt", "broken"]
     if worsening.interval(level).low > tolerance:
