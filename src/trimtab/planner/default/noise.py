@@ -54,14 +54,14 @@ class Whitener:
         self.batch = batch
         columns = panel.columns[np.ix_(batch.spell, slope_columns(panel))].astype(float)
 
-        def factor(rows: np.ndarray, step: float) -> np.ndarray:
+        def whitening(rows: np.ndarray, step: float) -> np.ndarray:
             covariance = noise.covariance(_kernels(panel, batch.spell[rows], amount, step), columns[rows])
             return np.linalg.inv(np.linalg.cholesky(covariance))
 
         self.factors = []
         for rows in batch.stacks:
             step, parts = _usual_step(panel, batch.spell[rows]), rows.size * rows.shape[1] // _CELLS_AT_ONCE + 1
-            self.factors.append(np.concatenate([factor(some, step) for some in np.array_split(rows, parts)]))
+            self.factors.append(np.concatenate([whitening(some, step) for some in np.array_split(rows, parts)]))
         if not panel.across:
             # However wide the prior on a level, thousands of units would add up to evidence from levels.
             self.factors = [factor - factor.mean(axis=2, keepdims=True) for factor in self.factors]

@@ -85,19 +85,6 @@ class Panel:
             )
         return batches
 
-    def fill_around(
-        self, values: Float[np.ndarray, "spells columns"], means: Float[np.ndarray, "spells kinds*columns"]
-    ) -> None:
-        """The mean of each column over each kind of neighbours, at the time. One that is silent stays as it was."""
-        if self.links:
-            unit, units = self.spells.unit, len(self.context)
-            running = np.nan_to_num(group_mean(values, unit, units))
-            for number in range(self.period.max() + 1):
-                now = np.flatnonzero(self.period == number)
-                heard = group_mean(values[now], unit[now], units, self.spells.length[now])
-                running = np.where(np.isnan(heard), running, heard)
-                means[now] = np.hstack([link @ running for link in self.links], dtype=np.float32)[unit[now]]
-
     @cached_property
     def _backdrop(self) -> tuple[Float[np.ndarray, "spells rhythms"], Float[np.ndarray, "spells counters"]]:
         spells = self.spells
@@ -153,6 +140,20 @@ def _periods(spells: Spells) -> np.ndarray:
     return period // -(-(period.max() + 1) // _MOST_PERIODS)
 
 
+def _fill_near_columns(panel: Panel) -> None:
+    """The mean of each broad column over each kind of neighbours, at the time. One that is silent stays as it was."""
+    layout, spells, units = panel.layout, panel.spells, len(panel.context)
+    values = panel.columns[:, layout.broad]
+    near = slice(layout.first_near, layout.first_near + layout.kinds * len(layout.broad))
+    running = np.nan_to_num(group_mean(values, spells.unit, units))
+    for number in range(panel.period.max() + 1):
+        now = np.flatnonzero(panel.period == number)
+        unit = spells.unit[now]
+        heard = group_mean(values[now], unit, units, spells.length[now])
+        running = np.where(np.isnan(heard), running, heard)
+        panel.columns[now, near] = np.hstack([link @ running for link in panel.links], dtype=np.float32)[unit]
+
+
 def build_panel(
     log: Log, spells: Spells, layout: Layout, context: Context, spec: Spec, across: bool, steady: np.ndarray
 ) -> Panel:
@@ -173,7 +174,8 @@ def build_panel(
         steady,
         "days" not in spec.method.without,
     )
-    panel.fill_around(columns[:, layout.broad], columns[:, layout.first_near :][:, : (layout.role == NEAR).sum()])
+    if links:
+        _fill_near_columns(panel)
     return panel
 
 
