@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from trimtab.io.store.atomic import new_file
 from trimtab.sim import cells, synthetic
 from trimtab.sim.world import World
-from trimtab.store.atomic import new_file
 
 CACHE = Path("out/compare")
 _POLICIES = ("random", "habits", "campaign", "rare", "inert")

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import trimtab
 from trimtab.cli.app import run
-from trimtab.store import atomic
+from trimtab.io.store import atomic
 
 SET_UP = [
     "simulate fleet --units 40 --out fleet",

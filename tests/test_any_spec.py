@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from trimtab import tune
 from trimtab.errors import InputError
-from trimtab.fleet import spec as fleet_spec
-from trimtab.tariffs import spec as tariff_spec
 from trimtab.track import Tracker
+from trimtab.track.spec import schema as tariff_spec
+from trimtab.tune.spec import schema as fleet_spec
 
 TUNE = {
     "unit": "cell",

@@ -95,7 +95,7 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
 
 
 def test_tune_gives_the_local_plan(cluster, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("trimtab.planner.default.first_order._UNITS_A_TASK", 10)
+    monkeypatch.setattr("trimtab.tune.default.first_order._UNITS_A_TASK", 10)
     assert cli("simulate", "fleet", "--units", 80, "--out", tmp_path).status == 0
     log, spec = tmp_path / "log.csv", tmp_path / "spec.toml"
     with one_worker_killed(cluster, tmp_path / "killed", at_task=2) as address:

@@ -13,12 +13,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks.paper.studies import study_of
-from trimtab.fleet.knobs import nearest
-from trimtab.fleet.method import Method
-from trimtab.planner.paper.ascent import ascend
-from trimtab.planner.paper.policy import draw
-from trimtab.planner.paper.surface import Surface, objective
 from trimtab.sim import cells
+from trimtab.tune.paper.ascent import ascend
+from trimtab.tune.paper.policy import draw
+from trimtab.tune.paper.surface import Surface, objective
+from trimtab.tune.spec.knobs import nearest
+from trimtab.tune.spec.method import Method
 
 # 834 cells give the paper's 10,000 samples.
 WORLDS = {

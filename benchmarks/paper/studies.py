@@ -1,9 +1,9 @@
 """Simulated logs, ready for the paper's parts."""
 
-from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
-from trimtab.planner.paper.sample import bounded_rows, held_out_rows
-from trimtab.planner.paper.study import Study
+from trimtab.tune.data.gather import gather
+from trimtab.tune.paper.sample import bounded_rows, held_out_rows
+from trimtab.tune.paper.study import Study
+from trimtab.tune.spec.schema import load_spec
 
 PAPER_CELLS = 2945
 

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from trimtab.fleet.allowed import Allowed
-from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
+from trimtab.tune.data.gather import gather
+from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.spec.schema import load_spec
 
 
 def means(values, group, size, weight=None):

@@ -9,14 +9,14 @@ import tempfile
 import numpy as np
 import polars as pl
 
-from trimtab.fleet.allowed import Allowed
-from trimtab.fleet.gather import gather
-from trimtab.fleet.handover import Handover
-from trimtab.fleet.spec import load_spec
-from trimtab.planner.rollout.tally import tally
-from trimtab.planner.rollout.verdict import judge
 from trimtab.sim import cells, synthetic
-from trimtab.tune.trial import split_fleet
+from trimtab.tune.data.gather import gather
+from trimtab.tune.data.handover import Handover
+from trimtab.tune.evaluation.trials.tally import tally
+from trimtab.tune.evaluation.trials.verdict import judge
+from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.rollout.trial import split_fleet
+from trimtab.tune.spec.schema import load_spec
 
 RUNS_PER_WORLD = 10
 

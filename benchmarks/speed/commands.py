@@ -25,9 +25,9 @@ import tomli_w
 
 from benchmarks.timing import TRIMTAB, Timing, measure, measure_process
 from trimtab import track, tune
+from trimtab.io.tables.write import write_csv
 from trimtab.sim import cells, synthetic
 from trimtab.sim.demand_population import population
-from trimtab.tables.write import write_csv
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def run_and_write() -> None:
 
 
 def write_track_report() -> None:
-    from trimtab.track.report import write_report
+    from trimtab.track.verification.report import write_report
 
     write_report(track.Tracker.open("observed"), "report.html")
 

@@ -17,8 +17,8 @@ from benchmarks.timing import compare, measure_process
 KNOBS = [f"knob_{number}" for number in range(14)]
 OURS = """
 import sys
-from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
+from trimtab.tune.data.gather import gather
+from trimtab.tune.spec.schema import load_spec
 log = gather(sys.argv[1], load_spec(sys.argv[2]))
 print(sum(len(read()) for read in log.parts))
 """

@@ -5,9 +5,9 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare, measure
-from trimtab.planner.paper.augment import matching_space, uniform_settings
-from trimtab.planner.paper.nearest import nearest_rows
 from trimtab.sim import cells
+from trimtab.tune.paper.augment import matching_space, uniform_settings
+from trimtab.tune.paper.nearest import nearest_rows
 
 SAMPLE = 4096
 

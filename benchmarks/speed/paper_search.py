@@ -8,13 +8,13 @@ import numpy as np
 from benchmarks.paper import torch_twin
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare_in_turns, measure
-from trimtab.fleet.allowed import Allowed
-from trimtab.fleet.method import Method
-from trimtab.planner.paper.ascent import ascend
-from trimtab.planner.paper.contexts import Context, moments, outlook
-from trimtab.planner.paper.policy import draw
-from trimtab.planner.paper.surface import Surface
 from trimtab.sim import cells
+from trimtab.tune.paper.ascent import ascend
+from trimtab.tune.paper.contexts import Context, moments, outlook
+from trimtab.tune.paper.policy import draw
+from trimtab.tune.paper.surface import Surface
+from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.spec.method import Method
 
 STARTS = 10
 # The best of rates from 0.1 to 1, and of chunks from 64 cells to all.

@@ -9,8 +9,8 @@ from benchmarks.paper import torch_twin
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare, measure
 from trimtab.parallel import side_by_side
-from trimtab.planner.paper.ensemble import Apprentice, held_out_loss
 from trimtab.sim import cells
+from trimtab.tune.paper.ensemble import Apprentice, held_out_loss
 
 # The best of rates from 0.003 to 0.06 for this many steps.
 TORCH_STEPS, TORCH_RATE = 1500, 0.03

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.timing import TRIMTAB, compare, measure_process
+from trimtab.io.tables.write import write_csv
 from trimtab.sim.demand_population import population
-from trimtab.tables.write import write_csv
 from trimtab.track import Tracker
 
 HISTORY, MONTH, TEN_YEARS = 120 * 48, 30 * 48, 3652 * 48

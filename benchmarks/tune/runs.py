@@ -8,7 +8,7 @@ import polars as pl
 
 from benchmarks.cases import load_case
 from trimtab import tune
-from trimtab.fleet.spec import load_spec
+from trimtab.tune.spec.schema import load_spec
 
 
 def with_method(spec, **keys):

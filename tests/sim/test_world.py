@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 from trimtab.errors import InputError
-from trimtab.fleet.allowed import Allowed
-from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import load_spec
 from trimtab.sim import cells, synthetic
+from trimtab.tune.data.gather import gather
+from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.spec.schema import load_spec
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 import tomli_w
 
 from tests.track.worlds import World, numbers
-from trimtab.tables.write import write_csv
+from trimtab.io.tables.write import write_csv
 from trimtab.track import Tracker
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.track.worlds import World, numbers
 from trimtab.errors import InputError
-from trimtab.steering import compiled
 from trimtab.track import Tracker
+from trimtab.track.planning import compiled
 
 
 @pytest.fixture

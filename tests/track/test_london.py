@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 
 from tests.track.worlds import SPEC
-from trimtab.tariffs.history import read_history
-from trimtab.tariffs.spec import load_spec
 from trimtab.track import Tracker
+from trimtab.track.data.history import read_history
+from trimtab.track.spec.schema import load_spec
 
 
 def test_a_real_extract_starts_a_tracker_as_it_is_and_its_clocks_are_doubted(data):

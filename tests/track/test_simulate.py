@@ -9,9 +9,9 @@ from trimtab.errors import InputError
 from trimtab.sim.demand import Options, fit_world
 from trimtab.sim.demand_play import play, prepare
 from trimtab.sim.demand_population import population
-from trimtab.tariffs.history import read_history
-from trimtab.tariffs.spec import load_spec
 from trimtab.track import Tracker
+from trimtab.track.data.history import read_history
+from trimtab.track.spec.schema import load_spec
 
 
 def world_of(groups=1, changes=None, **options):

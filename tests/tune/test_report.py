@@ -6,11 +6,11 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from trimtab.fleet.gather import gather
-from trimtab.fleet.spec import Guardrail, load_spec
-from trimtab.planner.results import Curve, GuardrailOutlook, HeldOut, Interval, Proposal
+from trimtab.tune.data.gather import gather
 from trimtab.tune.plan import Plan
+from trimtab.tune.planning.results import Curve, GuardrailOutlook, HeldOut, Interval, Proposal
 from trimtab.tune.report import write_report
+from trimtab.tune.spec.schema import Guardrail, load_spec
 
 HOSTILE = "<script>alert(1)</script>"
 MODES = ["<b>fair</b>", "greedy"]

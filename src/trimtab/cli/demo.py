@@ -8,7 +8,7 @@ import typer
 
 from trimtab.cli.options import Seed
 from trimtab.cli.output import progress, say
-from trimtab.store.atomic import check_folder, new_folder
+from trimtab.io.store.atomic import check_folder, new_folder
 
 
 class Job(StrEnum):

@@ -9,7 +9,7 @@ from trimtab import tune
 from trimtab.cli.options import Seed
 from trimtab.cli.output import print_reading, progress, say
 from trimtab.cli.tune import Current, Folder, Logs, SpecFile
-from trimtab.store.atomic import check_folder
+from trimtab.io.store.atomic import check_folder
 
 
 def init(

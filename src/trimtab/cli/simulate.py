@@ -62,7 +62,7 @@ def simulate_fleet(
 
 
 def _write(build: Callable[[], "World"], out: Path, parquet: bool) -> None:
-    from trimtab.store.atomic import new_folder
+    from trimtab.io.store.atomic import new_folder
 
     with progress("Simulating"), new_folder(out, "simulation") as folder:
         world = build()

@@ -19,8 +19,8 @@ def group(
     seed: Seed = 0,
 ) -> None:
     """Cluster meters by their response and load profile, and write a history of the groups."""
-    from trimtab.store.atomic import check_folder
-    from trimtab.track.group import FOLDER_KIND, group_meters
+    from trimtab.io.store.atomic import check_folder
+    from trimtab.track.customers.group import FOLDER_KIND, group_meters
 
     check_folder(out, FOLDER_KIND)
     with progress("Grouping meters"):
@@ -42,9 +42,9 @@ def assign(
     seed: Seed = 0,
 ) -> None:
     """Give each customer a tariff for each period. Dear tariffs go round in turn: keep the seed from day to day."""
-    from trimtab.tables.write import write_csv
+    from trimtab.io.tables.write import write_csv
     from trimtab.track import Tracker
-    from trimtab.track.assign import assign_tariffs
+    from trimtab.track.customers.assign import assign_tariffs
 
     with progress("Assigning tariffs"):
         assignment = assign_tariffs(shares, customers, Tracker.open(state), seed)
@@ -68,7 +68,7 @@ def export(
 ) -> None:
     """Write each customer's prices as OpenADR 3.1 events."""
     from trimtab.track import Tracker
-    from trimtab.track.export import export_events
+    from trimtab.track.customers.export import export_events
 
     with progress("Writing events"):
         events = export_events(assignment, Tracker.open(state), program, currency, scale)

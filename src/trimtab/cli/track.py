@@ -28,7 +28,7 @@ def start(
     history: Histories, spec: SpecFile, state: StateFile, method: Method = Preset.default, seed: Seed = 0
 ) -> None:
     """Fit a new tracker on a history. An existing state is never overwritten."""
-    from trimtab.store.atomic import new_file
+    from trimtab.io.store.atomic import new_file
 
     with new_file(state, overwrite=False) as temporary, progress("Learning from the history"):
         from trimtab.track import Tracker
@@ -55,8 +55,8 @@ def decide(
     out: Annotated[Path, typer.Option(help="The CSV file of shares to write.")],
 ) -> None:
     """Choose the shares of the tariffs for one period or many, and record them."""
-    from trimtab.store.atomic import new_file
-    from trimtab.tables.write import write_csv
+    from trimtab.io.store.atomic import new_file
+    from trimtab.io.tables.write import write_csv
     from trimtab.track import Tracker
 
     tracker = Tracker.open(state)
@@ -127,7 +127,7 @@ def rebuild(state: StateFile) -> None:
 def report(state: StateFile, out: Annotated[Path, typer.Option(help="The HTML file to write.")]) -> None:
     """Show how near load came to its targets, and what the tracker has learned."""
     from trimtab.track import Tracker
-    from trimtab.track.report import write_report
+    from trimtab.track.verification.report import write_report
 
     say(write_report(Tracker.open(state), out))
     say(f"Wrote {out}")
@@ -158,10 +158,10 @@ def simulate(
         raise InputError("A history and --spec go together. Give both, or neither for a made-up population.")
     if history and groups != 1:
         raise InputError("--groups is for the made-up population. Name a history's groups in its spec.")
+    from trimtab.io.store.atomic import check_folder
     from trimtab.parallel import connect
     from trimtab.sim.demand import Options
     from trimtab.sim.demand_population import population
-    from trimtab.store.atomic import check_folder
     from trimtab.track.simulate import KIND, simulate_tracking
 
     check_folder(out, KIND)

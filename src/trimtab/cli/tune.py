@@ -9,8 +9,8 @@ from trimtab import tune
 from trimtab.cli.options import Preset, Scheduler, Seed
 from trimtab.cli.output import print_reading, progress, say
 from trimtab.errors import InputError
+from trimtab.io.store.atomic import check_folder
 from trimtab.parallel import connect
-from trimtab.store.atomic import check_folder
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan

@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.errors import InputError
-from trimtab.steering import features, presets
-from trimtab.steering.state import Context
-from trimtab.tariffs.calendar import Calendar, Limits
-from trimtab.tariffs.history import History
-from trimtab.tariffs.spec import Spec
+from trimtab.track.data.calendar import Calendar, Limits
+from trimtab.track.data.history import History
+from trimtab.track.models import features, presets
+from trimtab.track.models.state import Context
+from trimtab.track.spec.schema import Spec
 
 ASSUMED_RESPONSE = 0.07  # of a tariff that the history hardly used: about what London's homes did
 LEAST_USE = 48  # periods of a tariff, for its response to be fitted

@@ -16,14 +16,14 @@ from jaxtyping import Float
 
 from trimtab.parallel import side_by_side
 from trimtab.sim.demand import World
-from trimtab.steering import features, noise, presets
-from trimtab.steering.compiled import Engine
-from trimtab.steering.decide import choose_shares
-from trimtab.steering.filter import init, update
-from trimtab.steering.forecast import Forecast, forecast, spread_rebound
-from trimtab.steering.problem import ABSOLUTE, pose
-from trimtab.steering.state import Array, Belief, Context, Layout, Model, Outcome, Preset, Request, Settings, State
-from trimtab.tariffs.spec import Spec
+from trimtab.track.models import features, noise, presets
+from trimtab.track.models.filter import init, update
+from trimtab.track.models.forecast import Forecast, forecast, spread_rebound
+from trimtab.track.models.state import Array, Belief, Context, Layout, Model, Outcome, Preset, Request, Settings, State
+from trimtab.track.planning.compiled import Engine
+from trimtab.track.planning.decide import choose_shares
+from trimtab.track.planning.problem import ABSOLUTE, pose
+from trimtab.track.spec.schema import Spec
 
 Policy = Literal["tracker", "oracle", "random", "none"]
 BATCH = 100  # runs that are compiled as one

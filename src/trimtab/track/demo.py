@@ -5,9 +5,9 @@ from typing import Any
 
 import tomli_w
 
+from trimtab.io.tables.write import write_csv
 from trimtab.sim.demand import Options
 from trimtab.sim.demand_population import population
-from trimtab.tables.write import write_csv
 from trimtab.track.simulate import simulate_tracking
 
 STEERED_DAYS = 90

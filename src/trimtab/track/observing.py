@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.steering.filter import BEYOND_BELIEF
-from trimtab.tariffs.frames import Readings
-from trimtab.track.planning import dear_parts
+from trimtab.track.data.frames import Readings
+from trimtab.track.deciding import dear_parts
+from trimtab.track.models.filter import BEYOND_BELIEF
 from trimtab.track.timeline import Timeline
 
 

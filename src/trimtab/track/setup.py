@@ -6,16 +6,16 @@ from typing import Any, get_args
 import numpy as np
 
 from trimtab.errors import InputError
-from trimtab.steering import features, presets
-from trimtab.steering.state import Belief, Group, Layout, Model, Preset, State
-from trimtab.store import archive
-from trimtab.tables.spec import check_spec
-from trimtab.tariffs.calendar import Calendar
-from trimtab.tariffs.clock import Grid
-from trimtab.tariffs.history import History
-from trimtab.tariffs.ledger import Ledger
-from trimtab.tariffs.spec import Spec
-from trimtab.track.statefile import VERSION
+from trimtab.io.store import archive
+from trimtab.io.tables.spec import check_spec
+from trimtab.track.data.calendar import Calendar
+from trimtab.track.data.history import History
+from trimtab.track.ledger.periods import Ledger
+from trimtab.track.ledger.statefile import VERSION
+from trimtab.track.models import features, presets
+from trimtab.track.models.state import Belief, Group, Layout, Model, Preset, State
+from trimtab.track.spec.clock import Grid
+from trimtab.track.spec.schema import Spec
 
 
 def check_method(spec: Spec, preset: Any, seed: int) -> Preset:

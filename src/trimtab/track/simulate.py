@@ -10,18 +10,18 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.page import Block, Chart, Facts, Text, Verdict, write_page
+from trimtab.io.page import Block, Chart, Facts, Text, Verdict, write_page
+from trimtab.io.store.atomic import new_folder, write_json
+from trimtab.io.tables.spec import SpecSource
+from trimtab.io.tables.write import write_csv
 from trimtab.sim.demand import Options, World, fit_world
 from trimtab.sim.demand_play import Played, Player, play, prepare
-from trimtab.steering.response import Response, read_response
-from trimtab.store.atomic import new_folder, write_json
-from trimtab.tables.spec import SpecSource
-from trimtab.tables.write import write_csv
-from trimtab.tariffs.clock import local_times
-from trimtab.tariffs.history import History, read_history
-from trimtab.tariffs.spec import Spec, load_spec
-from trimtab.track import charts
+from trimtab.track.data.history import History, read_history
+from trimtab.track.models.response import Response, read_response
 from trimtab.track.setup import check_method
+from trimtab.track.spec.clock import local_times
+from trimtab.track.spec.schema import Spec, load_spec
+from trimtab.track.verification import charts
 
 MOST_RUNS = 10_000
 KIND = "tracking simulation"

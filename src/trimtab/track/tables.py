@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from trimtab.steering.filter import NORMAL_95
-from trimtab.steering.response import Response
-from trimtab.steering.state import Decision
-from trimtab.tariffs.frames import Rows
+from trimtab.track.data.frames import Rows
+from trimtab.track.models.filter import NORMAL_95
+from trimtab.track.models.response import Response
+from trimtab.track.models.state import Decision
 from trimtab.track.setup import Setup
 
 UTC = pl.Datetime("us", "UTC")

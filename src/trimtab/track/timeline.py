@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.steering import features, noise
-from trimtab.steering.compiled import Engine
-from trimtab.steering.filter import init
-from trimtab.steering.state import Context, State
-from trimtab.tariffs.calendar import Calendar, Limits
-from trimtab.tariffs.ledger import Ledger
+from trimtab.track.data.calendar import Calendar, Limits
+from trimtab.track.ledger.periods import Ledger
+from trimtab.track.models import features, noise
+from trimtab.track.models.filter import init
+from trimtab.track.models.state import Context, State
+from trimtab.track.planning.compiled import Engine
 
 STRETCH = 1024  # rows whose calendar is worked out together
 

@@ -13,19 +13,19 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.steering.compiled import Engine
-from trimtab.steering.response import Response, read_response
-from trimtab.store.atomic import new_file
-from trimtab.tables.spec import SpecSource
-from trimtab.tariffs.frames import Reader, Rows
-from trimtab.tariffs.history import read_history
-from trimtab.tariffs.ledger import PAGE, PARTS, Ledger
-from trimtab.tariffs.spec import Spec, load_spec
+from trimtab.io.store.atomic import new_file
+from trimtab.io.tables.spec import SpecSource
 from trimtab.track import tables
+from trimtab.track.data.frames import Reader, Rows
+from trimtab.track.data.history import read_history
+from trimtab.track.deciding import decide_periods
+from trimtab.track.ledger.periods import PAGE, PARTS, Ledger
+from trimtab.track.ledger.statefile import Contents, StateFile
+from trimtab.track.models.response import Response, read_response
 from trimtab.track.observing import Receipt, enter_readings
-from trimtab.track.planning import decide_periods
+from trimtab.track.planning.compiled import Engine
 from trimtab.track.setup import Setup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
-from trimtab.track.statefile import Contents, StateFile
+from trimtab.track.spec.schema import Spec, load_spec
 from trimtab.track.timeline import Timeline
 
 USUAL_DAYS = 56

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trimtab.tune.check import Findings, check_log
-    from trimtab.tune.explore import Exploration, draw_schedule
-    from trimtab.tune.export import Export, export_changes
-    from trimtab.tune.init import draft_spec
     from trimtab.tune.model import Model, fit, load, run
     from trimtab.tune.plan import Plan
-    from trimtab.tune.trial import Trial, draw_trial
-    from trimtab.tune.verify import Verification, verify_trial
+    from trimtab.tune.rollout.check import Findings, check_log
+    from trimtab.tune.rollout.explore import Exploration, draw_schedule
+    from trimtab.tune.rollout.export import Export, export_changes
+    from trimtab.tune.rollout.init import draft_spec
+    from trimtab.tune.rollout.trial import Trial, draw_trial
+    from trimtab.tune.rollout.verify import Verification, verify_trial
 
 # Each name's module is imported on first use, which keeps `--help` quick.
 _HOMES = {
@@ -20,17 +20,17 @@ _HOMES = {
     "fit": "model",
     "load": "model",
     "run": "model",
-    "draft_spec": "init",
-    "Findings": "check",
-    "check_log": "check",
-    "Exploration": "explore",
-    "draw_schedule": "explore",
-    "Trial": "trial",
-    "draw_trial": "trial",
-    "Verification": "verify",
-    "verify_trial": "verify",
-    "Export": "export",
-    "export_changes": "export",
+    "draft_spec": "rollout.init",
+    "Findings": "rollout.check",
+    "check_log": "rollout.check",
+    "Exploration": "rollout.explore",
+    "draw_schedule": "rollout.explore",
+    "Trial": "rollout.trial",
+    "draw_trial": "rollout.trial",
+    "Verification": "rollout.verify",
+    "verify_trial": "rollout.verify",
+    "Export": "rollout.export",
+    "export_changes": "rollout.export",
 }
 
 __all__ = [

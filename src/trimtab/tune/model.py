@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
-from trimtab.fleet.gather import gather
-from trimtab.fleet.log import Log
-from trimtab.fleet.spec import Spec, load_spec
-from trimtab.planner.presets import Learner, preset
-from trimtab.store import archive
+from trimtab.io.store import archive
+from trimtab.tune.data.gather import gather
+from trimtab.tune.data.log import Log
+from trimtab.tune.methods import Learner, preset
 from trimtab.tune.new_limits import with_new_limits
 from trimtab.tune.plan import Plan
+from trimtab.tune.spec.schema import Spec, load_spec
 
 if TYPE_CHECKING:
-    from trimtab.tune.evaluation import Evaluation
+    from trimtab.tune.second_opinion import Evaluation
 
 Source = Any  # one or more paths, a glob, or a Polars or pandas frame
 SpecSource = str | Path | Mapping[str, Any] | Spec
@@ -65,7 +65,7 @@ class Model:
 
     def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
         """A second opinion on the plan that `recommend` makes from `log`."""
-        from trimtab.tune.evaluation import evaluate
+        from trimtab.tune.second_opinion import evaluate
 
         return evaluate(self, gather(log, self.spec), executor)
 

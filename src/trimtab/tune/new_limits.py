@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import InputError
-from trimtab.fleet.method import SEARCH_KEYS, Method
-from trimtab.fleet.spec import Spec, load_spec
+from trimtab.tune.spec.method import SEARCH_KEYS, Method
+from trimtab.tune.spec.schema import Spec, load_spec
 
 # These say what the rows mean. The other keys are limits, or say where files are and how they are saved.
 _LEARNED = ("unit", "time", "timezone", "stamp", "reward", "static", "counters", "rows")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from trimtab.fleet.allowed import Allowed, differs
-from trimtab.fleet.handover import write_handover
-from trimtab.fleet.log import Log
-from trimtab.fleet.spec import Spec
-from trimtab.planner.results import GuardrailOutlook, Interval, Proposal
-from trimtab.store.atomic import new_folder, write_json
-from trimtab.tables.write import write_csv
+from trimtab.io.store.atomic import new_folder, write_json
+from trimtab.io.tables.write import write_csv
+from trimtab.tune.data.handover import write_handover
+from trimtab.tune.data.log import Log
+from trimtab.tune.planning.allowed import Allowed, differs
+from trimtab.tune.planning.results import GuardrailOutlook, Interval, Proposal
+from trimtab.tune.spec.schema import Spec
 
 if TYPE_CHECKING:
     from trimtab.tune.model import Model
@@ -125,7 +125,7 @@ class Plan:
     def _exploring_cost(self) -> list[str]:
         if not self.spec.schedule:
             return []
-        from trimtab.planner.rollout.cost import exploring_cost
+        from trimtab.tune.evaluation.trials.cost import exploring_cost
 
         return exploring_cost(self.log, self.spec)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from trimtab.fleet.allowed import differs
-from trimtab.fleet.moments import counted
-from trimtab.page import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
-from trimtab.planner.results import Curve, HeldOut, Interval
+from trimtab.io.page import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
+from trimtab.tune.data.moments import counted
+from trimtab.tune.planning.allowed import differs
+from trimtab.tune.planning.results import Curve, HeldOut, Interval
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan

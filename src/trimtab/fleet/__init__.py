@@ -1,1 +1,0 @@
-"""Units and knobs: the spec, what is allowed, gathering logs, vendor formats."""

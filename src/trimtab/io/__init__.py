@@ -1,0 +1,1 @@
+"""Tables, stored files and pages."""

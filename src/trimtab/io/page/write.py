@@ -1,0 +1,92 @@
+"""Blocks into HTML."""
+
+import datetime
+import html
+import importlib.util
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trimtab.io.page.blocks import COLOURS, Block, Chart, DataTable
+from trimtab.io.store.atomic import new_file
+
+_HERE = Path(__file__).parent
+_TEMPLATE_TAG = re.compile(r"&lt;(br|/?b|/?extra)&gt;")
+
+
+def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]) -> None:
+    """Write one file that holds all it needs, and that may load nothing else."""
+    import jinja2
+
+    blocks = list(blocks)
+    data = {at: _data(block) for at, block in enumerate(blocks) if isinstance(block, Chart | DataTable)}
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = environment.from_string(_read(_HERE / "page.html")).render(
+        title=title,
+        blocks=[(type(block).__name__, block) for block in blocks],
+        # With no "<" in it, nothing in the data can end its script element.
+        data=json.dumps({"colours": COLOURS, "blocks": data}, separators=(",", ":")).replace("<", "\\u003c"),
+        style=_read(_HERE / "page.css"),
+        script=_read(_HERE / "page.js"),
+        plotly=_read(_plotly_script()) if any(isinstance(block, Chart) for block in blocks) else "",
+    )
+    with new_file(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _data(block: Chart | DataTable) -> dict[str, Any]:
+    if isinstance(block, Chart):
+        return {"figure": _plain(block.figure)}
+    frame = block.frame.with_columns(pl.selectors.datetime().dt.to_string("%Y-%m-%d %H:%M"))
+    columns = [
+        {
+            "name": cells.name,
+            "numeric": cells.dtype.is_numeric(),
+            "format": block.formats.get(cells.name),
+            "cells": _plain(cells) if cells.dtype.is_numeric() else cells.cast(pl.String).to_list(),
+        }
+        for cells in frame
+    ]
+    return {"columns": columns}
+
+
+def _plain(value: Any, key: str = "") -> Any:
+    """A figure's part as strict JSON. Plotly reads some tags and links in strings, so those are escaped."""
+    if isinstance(value, str):
+        text = html.escape(value, quote=False)
+        return _TEMPLATE_TAG.sub(r"<\1>", text) if key.endswith("template") else text
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, Mapping):
+        return {name: _plain(each, name) for name, each in value.items()}
+    if isinstance(value, datetime.date):  # Plotly has no zones: a time is shown on its own clock
+        return value.strftime("%Y-%m-%d %H:%M:%S")
+    if isinstance(value, pl.Series):
+        return _plain(value.dt.to_string("%Y-%m-%d %H:%M:%S") if value.dtype == pl.Datetime else value.to_list(), key)
+    if isinstance(value, list | tuple | range):
+        return [_plain(each, key) for each in value]
+    array = np.asarray(value)
+    if array.dtype.kind == "M":
+        return np.datetime_as_string(array, unit="s").tolist()
+    return _plain(array.tolist(), key) if array.ndim or array.dtype != object else _plain(str(value))
+
+
+def _plotly_script() -> Path:
+    """Found without importing Plotly, which is slow."""
+    package = importlib.util.find_spec("plotly")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("Reports need the package plotly.")
+    return Path(package.origin).parent / "package_data" / "plotly.min.js"
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,195 @@
+"""The one reader: any table as people save it, as typed columns."""
+
+import datetime
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.tables.columns import FILE, ROW, Column, Piece
+from trimtab.io.tables.doubles import ON_WALL, settle_doubles
+from trimtab.io.tables.limits import MAX_SPAN_YEARS
+from trimtab.io.tables.names import quote
+from trimtab.io.tables.numbers import convert_numbers, holds_numbers
+from trimtab.io.tables.sources import FRAME, open_all, reading
+from trimtab.io.tables.spec import CommonSpec
+from trimtab.io.tables.texts import convert_text
+from trimtab.io.tables.times import convert_times, second_pass
+
+__all__ = ["Column", "NoRows", "Table", "read_all", "read_header", "read_table", "scan_table"]
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+class NoRows(InputError):
+    """A table has its header and nothing else."""
+
+
+@dataclass(frozen=True)
+class Table(Generic[Frame]):
+    """Rows in their source's order. Columns are String, Float64 or Datetime("us", "UTC"), and missing is null."""
+
+    frame: Frame  # the asked columns, but for optional ones that no file has
+    left_out: dict[str, int]  # rows by reason
+    notes: list[str]
+    name: str  # of the source, for messages
+
+
+def read_table(
+    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = (), name: str = FRAME
+) -> Table[pl.DataFrame]:
+    """Read `columns` from paths, a glob, or a Polars or pandas frame, which messages call `name`.
+
+    With a `key`, each key has one row: exact duplicates and rows with no key are left out, rows that disagree are
+    refused, and the two passes of the autumn hour are told apart. The caller applies `options.stamp`.
+    """
+    table = scan_table(source, columns, options, key, name)
+    with reading(table.name):
+        return Table(table.frame.collect(), table.left_out, table.notes, table.name)
+
+
+def scan_table(
+    source: Any, columns: Sequence[Column], options: CommonSpec, key: Sequence[str] = (), name: str = FRAME
+) -> Table[pl.LazyFrame]:
+    """Like `read_table`, but Parquet and Feather stay on disk: the checks read only text, time and key columns."""
+    columns = list({each.name: each for each in columns}.values())
+    left_out: Counter[str] = Counter()
+    notes: list[str] = []
+    pieces, names = [], []
+    for opened in open_all(source, columns, options.encoding, name):
+        pieces.append(opened.piece(columns, options.decimal, left_out))
+        names.append(opened.name)
+        notes += getattr(opened, "notes", [])
+        del opened  # a text file's bytes
+    name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
+    with reading(name):
+        pieces = _join_alike(pieces)
+        columns = [_settle_kind(each, pieces, notes) for each in columns]
+        rows = _convert(pieces, columns, options, key, left_out)
+        columns = [each for each in columns if each.name in rows.collect_schema()]
+        key = [each.name for each in columns if each.name in key]
+        times = [each.name for each in columns if each.kind == "time"]
+        time = next((each for each in times if each in key), None)
+        rows = _drop_keyless(rows, key, left_out)
+        if not rows.select(pl.len()).collect().item():
+            why = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items() if reason != "empty" and count)
+            if not why:
+                raise NoRows(f"{name}: there are no rows below the header. Export it again.")
+            raise InputError(f"{name}: every row was left out ({why}). Check the spec's columns.")
+        for each in times:
+            _check_span(rows, each)
+        if key:
+            rows = settle_doubles(rows, key, time, options.timezone, left_out)
+        if time and options.timezone != "UTC":
+            notes += _note_single_passes(rows, key, time, options.timezone, name)
+    return Table(rows.select(pl.col(each.name) for each in columns), dict(+left_out), notes, name)
+
+
+def read_header(source: Any, options: CommonSpec | None = None, columns: Sequence[Column] = ()) -> list[str]:
+    """The column names of the first table of `source`. Any `columns` that are known help to find its header."""
+    opened = next(open_all(source, columns, options.encoding if options else None))
+    return list(dict.fromkeys(title.strip() for title in opened.header if title.strip()))
+
+
+def read_all(source: Any, options: CommonSpec | None = None) -> Table[pl.DataFrame]:
+    """Every named column, with no spec: as times or numbers where its cells are such, and otherwise as text."""
+    options = options or CommonSpec()
+    table = read_table(source, [Column(name, "auto") for name in read_header(source, options)], options)
+    frame = table.frame
+    for cells in table.frame:
+        if cells.count() and (cells.dtype == pl.String or re.search("time|date", cells.name, re.IGNORECASE)):
+            piece = Piece(cells.to_frame().lazy().with_row_index(ROW, 1).with_columns(pl.lit(table.name).alias(FILE)))
+            try:
+                [(time, _)] = convert_times([piece], cells.name, options)
+                frame = frame.with_columns(time.alias(cells.name))
+            except InputError as error:
+                if "date_order" in str(error):
+                    table.notes.append(str(error))
+    return replace(table, frame=frame)
+
+
+def _settle_kind(asked: Column, pieces: Sequence[Piece], notes: list[str]) -> Column:
+    if asked.kind != "auto":
+        return asked
+    having = [piece for piece in pieces if asked.name in piece.rows.collect_schema()]
+    return replace(asked, kind="number" if holds_numbers(having, asked.name, notes) else "text")
+
+
+def _join_alike(pieces: Sequence[Piece]) -> list[Piece]:
+    """One piece for each run of files that are written alike, so that a thousand files cost no more checks than one."""
+    runs = itertools.groupby(pieces, lambda piece: (piece.separator, piece.rows.collect_schema()))
+    return [Piece(pl.concat(piece.rows for piece in run), separator) for (separator, _), run in runs]
+
+
+def _convert(
+    pieces: Sequence[Piece], columns: Sequence[Column], options: CommonSpec, key: Sequence[str], left_out: Counter[str]
+) -> pl.LazyFrame:
+    held = [piece.rows.collect_schema() for piece in pieces]
+    converted: list[list[pl.Expr]] = [[pl.col(FILE), pl.col(ROW)] for _ in pieces]
+    skipped = [pl.lit(False)] * len(pieces)
+    walls = [pl.lit(False)] * len(pieces)
+    for asked in columns:
+        having = [at for at, schema in enumerate(held) if asked.name in schema]
+        if asked.kind == "text":
+            for at in having:
+                converted[at].append(convert_text(pieces[at], asked))
+        elif asked.kind == "time":
+            times = convert_times([pieces[at] for at in having], asked.name, options)
+            for at, (time, on_wall) in zip(having, times, strict=True):
+                converted[at].append(time.alias(asked.name))
+                skipped[at] |= on_wall & time.is_null()
+                walls[at] = on_wall if asked.name in key else walls[at]
+    frames = []
+    for at, piece in enumerate(pieces):
+        numbers = [each.name for each in columns if each.kind == "number" and each.name in held[at]]
+        rows = piece.rows
+        if options.timezone != "UTC" and (count := rows.select(skipped[at].sum()).collect().item()):
+            left_out[f"a time that daylight saving skips in {options.timezone}"] += count
+            rows = rows.filter(~skipped[at])
+        numeric = convert_numbers(piece, numbers, options.decimal)
+        rows = rows.select(*converted[at], *numeric, walls[at].alias(ON_WALL))
+        frames.append(rows.collect().lazy() if piece.separator else rows)  # text is in memory: convert it only once
+    return pl.concat(frames, how="diagonal")
+
+
+def _drop_keyless(rows: pl.LazyFrame, key: Sequence[str], left_out: Counter[str]) -> pl.LazyFrame:
+    for name in key:
+        if count := rows.select(pl.col(name).null_count()).collect().item():
+            left_out[f"no {quote(name)}"] += count
+            rows = rows.filter(pl.col(name).is_not_null())
+    return rows
+
+
+def _check_span(rows: pl.LazyFrame, name: str) -> None:
+    time = pl.col(name).cast(pl.Int64)
+    first, last, mean = (
+        rows.select(first=time.min(), last=time.max(), mean=time.cast(pl.Float64).mean()).collect().row(0)
+    )
+    years = 0 if first is None else (last - first) / 1e6 / datetime.timedelta(days=365.25).total_seconds()
+    if years > MAX_SPAN_YEARS:
+        stray = first if mean - first > last - mean else last
+        shown = rows.with_columns(pl.col(name).dt.to_string("%Y-%m-%d %H:%M"), time.alias("\0stray"))
+        raise InputError(
+            f"{Piece(shown).first(pl.col(chr(0) + 'stray') == stray, name)} makes the table span {years:,.0f} years, "
+            f"and the limit is {MAX_SPAN_YEARS}. Correct or remove the row."
+        )
+
+
+def _note_single_passes(rows: pl.LazyFrame, key: Sequence[str], time: str, zone: str, name: str) -> list[str]:
+    latest = second_pass(pl.col(time), zone)
+    shifted = rows.filter(pl.col(ON_WALL) & (latest != pl.col(time))).select(*key).collect()
+    if shifted.is_empty():
+        return []
+    shifted = shifted.with_columns(latest.alias(time))
+    count = shifted.lazy().join(rows.select(*key), on=list(key), how="anti").select(pl.len()).collect()
+    if not count.item():
+        return []
+    return [
+        f"{name}: {count.item():,} of the times in the hour that daylight saving doubles appear once, "
+        "and are taken as the first of the two. Write times with an offset to say otherwise."
+    ]

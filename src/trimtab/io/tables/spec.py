@@ -1,0 +1,120 @@
+"""Specs: TOML checked against a Pydantic model, with messages for people."""
+
+import os
+import tomllib
+import zoneinfo
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+
+from trimtab.errors import InputError
+from trimtab.io.tables.files import open_input, to_utf8
+from trimtab.io.tables.limits import MAX_SPEC_BYTES
+from trimtab.io.tables.names import listing, quote, suggest
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        nearest = suggest(name, sorted(zoneinfo.available_timezones()))
+        raise ValueError(f"{quote(name)} is not a time zone, such as 'Europe/London' or 'UTC'.{nearest}") from None
+    return name
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{quote(name)} is not an encoding, such as 'utf-8' or 'cp1250'.") from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
+class Strict(BaseModel):
+    """A table of a spec: frozen, with finite numbers and no unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    remedy = suggest(str(key), known) or f" The keys here are {listing(known, most=40)}."
+                    raise ValueError(f"unknown key {quote(key)}.{remedy}")
+        return given
+
+
+class CommonSpec(Strict):
+    """How a job's files are written."""
+
+    timezone: Zone = "UTC"
+    stamp: Literal["start", "end"] = "start"
+    encoding: Encoding | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+Model = TypeVar("Model", bound=BaseModel)
+SpecSource = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
+
+
+def read_spec(source: SpecSource, model_class: type[Model]) -> tuple[Model, Path]:
+    """The checked spec, and the folder that its paths are relative to."""
+    if isinstance(source, model_class):
+        return source, Path()
+    if isinstance(source, Mapping):
+        return check_spec(source, model_class, "the spec"), Path()
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A spec is the path of a TOML file or a mapping, not a {type(source).__name__}.")
+    path = Path(source)
+    with open_input(path) as file:
+        data = file.read(MAX_SPEC_BYTES + 1)
+    if len(data) > MAX_SPEC_BYTES:
+        raise InputError(f"{path}: a spec may have at most {MAX_SPEC_BYTES:,} bytes. Is this the right file?")
+    text = to_utf8(data, str(path), None).decode()
+    try:
+        given = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f'{path}: this is not valid TOML: {error}. Write each key as name = value, with text in "straight quotes".'
+        ) from None
+    return check_spec(given, model_class, str(path)), path.parent
+
+
+def check_spec(given: Mapping[str, Any], model_class: type[Model], name: str) -> Model:
+    """`given` as a `model_class`, or an error that calls it `name`."""
+    try:
+        return model_class.model_validate(dict(given))
+    except ValidationError as error:
+        faults = list(dict.fromkeys(_describe(fault, given) for fault in error.errors()))
+        raise InputError(f"{name}: " + "\n  ".join(faults[:6])) from None
+
+
+def _describe(fault: Mapping[str, Any], given: Any) -> str:
+    keys = []
+    for step in fault["loc"]:  # Pydantic adds the names of a union's members, which the user never wrote
+        if isinstance(given, Mapping) and step in given:
+            keys.append(str(step))
+            given = given[step]
+        elif isinstance(given, list | tuple) and isinstance(step, int) and step < len(given):
+            keys[-1] += f" (item {step + 1})"
+            given = given[step]
+    if fault["type"] == "missing":
+        return f"the key {quote('.'.join([*keys, str(fault['loc'][-1])]))} is missing. Add it."
+    if fault["type"] == "value_error":
+        cause = fault["msg"].removeprefix("Value error, ")
+    elif fault["type"] in ("model_type", "dict_type"):
+        cause = f"this should be a table, [{'.'.join(keys)}], not {quote(fault['input'])}."
+    else:
+        wish = fault["msg"].replace("Input should", "this should").replace("a valid tuple", "a list")
+        cause = f"{wish}; it is {quote(fault['input'])}."
+    return f"{'.'.join(keys)}: {cause}" if keys else cause

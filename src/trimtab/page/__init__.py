@@ -1,6 +1,0 @@
-"""Reports: one HTML file that opens offline."""
-
-from trimtab.page.blocks import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict
-from trimtab.page.write import write_page
-
-__all__ = ["COLOURS", "Block", "Chart", "DataTable", "Facts", "Heading", "Text", "Verdict", "write_page"]

@@ -1,1 +1,0 @@
-"""The maths of a rollout: exploring, drawing a trial, and judging it."""

@@ -1,1 +1,0 @@
-"""Tariffs and load: the spec, what is allowed, gathering histories, vendor formats."""

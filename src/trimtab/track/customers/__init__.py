@@ -1,0 +1,1 @@
+"""From meters to groups, and from shares to each customer's tariff."""

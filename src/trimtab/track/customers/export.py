@@ -1,0 +1,79 @@
+"""From a tariff for each customer to OpenADR price events."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.store.atomic import write_json
+from trimtab.io.tables.names import fold, quote
+from trimtab.io.tables.read import Column, read_header, read_table
+from trimtab.track.customers import openadr
+from trimtab.track.customers.assign import CUSTOMER, Assignment
+from trimtab.track.data.frames import place, read_rows
+
+if TYPE_CHECKING:
+    from trimtab.track.tracker import Tracker
+
+TARGETS_PER_EVENT = 1000  # keeps a request small enough for a server to take
+
+
+@dataclass(frozen=True)
+class Events:
+    """Each customer is a target of exactly one event, which prices every period."""
+
+    events: list[dict[str, Any]]
+    prices: dict[str, float]  # per kWh, as the events have them
+    left_out: dict[str, int]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the events as one JSON list."""
+        write_json(self.events, path)
+
+
+def export_events(
+    assignment: Any, tracker: "Tracker", program: str, currency: str | None = None, scale: float = 1.0
+) -> Events:
+    """OpenADR 3.1 events for an `Assignment`, or its table or file, with the spec's prices times `scale`."""
+    spec, grid = tracker.spec, tracker.setup.calendar.grid
+    if spec.prices is None:
+        raise InputError("The tracker's spec has no `prices`, which events need. Start one from a spec that has them.")
+    if not (math.isfinite(scale) and scale > 0):
+        raise InputError(f"The scale of prices is {scale}. Give one above zero, such as 0.01 for pence to pounds.")
+    openadr.check_names(program, currency)
+    prices = {name: float(f"{price * scale:.12g}") for name, price in zip(spec.tariffs, spec.prices, strict=True)}
+
+    source = assignment.table if isinstance(assignment, Assignment) else assignment
+    customer = Column(CUSTOMER, "text")
+    titles = [title for title in read_header(source, spec, [customer]) if fold(title)[:1].isdigit()]
+    if not titles:
+        name = "the assignment" if isinstance(source, pl.DataFrame) else source
+        raise InputError(f"{name}: no column is headed by a time. Give the file that `trimtab track assign` wrote.")
+    columns = [customer, *(Column(title, "text", True, spec.tariffs) for title in titles)]
+    table = read_table(source, columns, spec, key=[CUSTOMER], name="the assignment")
+    for cells in table.frame:
+        if cells.has_nulls():
+            lacking = table.frame[CUSTOMER].filter(cells.is_null())[0]
+            raise InputError(f"{table.name}: customer {quote(lacking)} has no tariff at {cells.name}. Fill it in.")
+    if len(long := table.frame.filter(pl.col(CUSTOMER).str.len_chars() > openadr.LONGEST_TARGET)):
+        raise InputError(
+            f"{table.name}: customer {quote(long[CUSTOMER][0])} has more than {openadr.LONGEST_TARGET} characters, "
+            "the most for a target of OpenADR. Shorten it."
+        )
+
+    header = pl.DataFrame({"time": titles, "title": titles})
+    times = read_rows(header, [Column("time", "time"), Column("title", "text")], spec, ["time"])
+    times.name = table.name
+    starts = grid.times(place(times, spec, grid, tracker.timeline.ledger.length)).tolist()
+    coded = table.frame.cast(dict.fromkeys(titles, pl.Enum(spec.tariffs)))  # a byte a cell to group by
+    alike = coded.group_by(*times.columns["title"], maintain_order=True).agg(CUSTOMER)
+    events: list[dict[str, Any]] = []
+    for *schedule, customers in alike.iter_rows():
+        intervals = openadr.price_intervals(starts, grid.period, [prices[tariff] for tariff in schedule])
+        for first in range(0, len(customers), TARGETS_PER_EVENT):
+            targets = customers[first : first + TARGETS_PER_EVENT]
+            events.append(openadr.price_event(program, len(events) + 1, targets, intervals, currency))
+    return Events(events, prices, table.left_out | dict(times.left_out))

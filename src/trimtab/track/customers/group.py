@@ -1,0 +1,147 @@
+"""From raw meter readings to groups of like customers, and a history that starts a tracker on them."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import tomli_w
+from jaxtyping import Float, Int
+
+from trimtab.errors import InputError
+from trimtab.io.store.atomic import new_folder
+from trimtab.io.tables.spec import SpecSource, check_spec
+from trimtab.io.tables.write import write_csv
+from trimtab.track.customers import grouping
+from trimtab.track.customers.assign import CUSTOMER
+from trimtab.track.data.history import MOST_GROUPS
+from trimtab.track.data.meters import Meters, read_meters
+from trimtab.track.spec.clock import local_times
+from trimtab.track.spec.schema import DAY, Spec, load_spec
+
+FOLDER_KIND = "groups"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Groups are named g1, g2, ... from the most responsive down, and then from the largest load."""
+
+    members: pl.DataFrame  # a row per meter: its group, mean load and response
+    summary: pl.DataFrame  # a row per group
+    history: pl.DataFrame  # a row per period and group
+    spec: Spec  # of that history
+    left_out: dict[str, int]
+    notes: list[str]
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Write members.csv, groups.csv, history.csv and spec.toml."""
+        with new_folder(folder, FOLDER_KIND) as temporary:
+            write_csv(self.members, temporary / "members.csv")
+            write_csv(self.summary, temporary / "groups.csv")
+            write_csv(self.history, temporary / "history.csv")
+            keys = self.spec.model_dump(mode="json", exclude_defaults=True)
+            (temporary / "spec.toml").write_text(tomli_w.dumps(keys), encoding="utf-8")
+
+
+def group_meters(readings: Any, spec: SpecSource, meter: str = CUSTOMER, groups: int = 4, seed: int = 0) -> Grouping:
+    """Cluster the meters of `readings`, which has a row per meter and period, into at most `groups` groups."""
+    if not 1 <= groups <= MOST_GROUPS:
+        raise InputError(f"{groups} groups were asked for. Ask for 1 to {MOST_GROUPS}.")
+    spec = load_spec(spec)
+    keys = spec.model_dump(exclude={"tariff", "join"}) | {"group": spec.group or "group", "size": spec.size or "homes"}
+    grouped = check_spec(keys, Spec, "the spec of the groups")
+    meters = read_meters(readings, spec, meter)
+    local = local_times(meters.stamps - meters.seconds * (spec.stamp == "end"), spec.local_zone)
+    day, slot = local // DAY, local % DAY // meters.seconds
+
+    profiles = _profiles(meters, slot)
+    push = meters.shares @ np.sign(spec.default_index - np.arange(len(spec.tariffs)))
+    edges = np.searchsorted(meters.meter, np.arange(len(meters.names) + 1))
+    rows = [slice(*pair) for pair in itertools.pairwise(edges)]
+    effects, variances = np.transpose(
+        [
+            grouping.measure_response(meters.load[own], push[own], day[meters.period[own]], slot[meters.period[own]])
+            for own in rows
+        ]
+    )
+    response = grouping.shrink(effects, variances)
+    group = grouping.cluster(profiles, effects, variances, groups, seed)
+    figures = {"mean_load": profiles.mean(axis=1), "response": response}
+    means = [np.nan_to_num(np.bincount(group, values) / np.bincount(group)).round(9) for values in figures.values()]
+    group = np.argsort(np.lexsort(np.negative(means)))[group]
+
+    names = pl.Series(grouped.group, [f"g{number + 1}" for number in range(group.max() + 1)])
+    members = pl.DataFrame({CUSTOMER: meters.names, names.name: names.gather(group)} | figures, nan_to_null=True)
+    summary = pl.DataFrame(
+        {names.name: names, keys["size"]: np.bincount(group)}
+        | {name: np.bincount(group, values) / np.bincount(group) for name, values in figures.items()},
+        nan_to_null=True,
+    )
+    history = _history(meters, grouped, names, group, profiles, slot)
+    notes = meters.notes + _notes(meters, groups, group, effects, variances, response)
+    return Grouping(members, summary, history, grouped, dict(+meters.left_out), notes)
+
+
+def _profiles(meters: Meters, slot: Int[np.ndarray, " periods"]) -> Float[np.ndarray, "meters slots"]:
+    """Each meter's mean load by time of day. Where it has no reading, the mean of those that have stands in."""
+    shape = (len(meters.names), DAY // meters.seconds)
+    cell = meters.meter * shape[1] + slot[meters.period]
+    count, total = (np.bincount(cell, each, shape[0] * shape[1]).reshape(shape) for each in (None, meters.load))
+    common = total.sum(axis=0) / np.maximum(count.sum(axis=0), 1)
+    return np.where(count > 0, total / np.maximum(count, 1), common)
+
+
+def _history(
+    meters: Meters,
+    spec: Spec,
+    names: pl.Series,
+    group: Int[np.ndarray, " meters"],
+    profiles: Float[np.ndarray, "meters slots"],
+    slot: Int[np.ndarray, " periods"],
+) -> pl.DataFrame:
+    """A silent meter counts as its usual load plus what the others of its group are off theirs."""
+    sizes, cells = np.bincount(group), len(meters.stamps) * len(names)
+    cell = meters.period * len(names) + group[meters.meter]
+    count = np.bincount(cell, minlength=cells)
+    period, number = np.divmod(np.arange(cells), len(names))
+    enough = 2 * count >= sizes[number]
+    meters.left_out["in a period when under half of their group reported"] += int(count[~enough].sum())
+    if not enough.any():
+        raise InputError(f"{meters.source}: in no period did half of a group report. Give readings of the same days.")
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(cell, values, cells) / np.maximum(count, 1)
+
+    usual = np.stack([profiles[group == each].mean(axis=0) for each in range(len(names))])
+    load = usual[number, slot[period]] + mean(meters.load - profiles[meters.meter, slot[meters.period]])
+    columns = [
+        pl.Series(spec.time, meters.stamps[period] * 10**6).cast(pl.Datetime("us", "UTC")),
+        names.gather(number),
+        pl.Series(spec.size, sizes[number]),
+        *(pl.Series(name, mean(meters.shares[:, at])) for at, name in enumerate(spec.tariffs)),
+        *(pl.Series(name, meters.covariates[period, at], nan_to_null=True) for at, name in enumerate(spec.covariates)),
+        pl.Series(spec.load, load).round_sig_figs(9),
+    ]
+    return pl.DataFrame(columns).filter(enough)
+
+
+def _notes(
+    meters: Meters, asked: int, group: np.ndarray, effects: np.ndarray, variances: np.ndarray, response: np.ndarray
+) -> list[str]:
+    notes, known = [], np.isfinite(variances)
+    if (found := group.max() + 1) < asked:
+        notes.append(
+            f"Only {found} of {asked} groups were formed: each needs {grouping.LEAST_MEMBERS} or more like meters."
+        )
+    if silent := len(meters.names) - len(np.unique(meters.meter)):
+        notes.append(f"{silent:,} meters have no usable reading, and are placed as average ones.")
+    if not known.any():
+        notes.append("Tariffs vary on too few days to show a response, so meters are grouped by their load alone.")
+    elif (best := known & (group == 0)).any() and effects[best].mean() > 1.25 * abs(response[best].mean()):
+        notes.append(
+            f"The history shows g1 responding by {effects[best].mean():.3g}, partly by the luck that it was chosen "
+            f"for. Expect about {response[best].mean():.3g}."
+        )
+    return notes

@@ -1,0 +1,1 @@
+"""From histories, periods and readings to arrays."""

@@ -1,0 +1,1 @@
+"""Models of the load and of its response to tariffs."""

@@ -1,0 +1,81 @@
+"""Γ, the covariance of the noise across tariffs. Shares p have a noise variance of pᵀΓp.
+
+The state holds Γ less the variance that the baseline's model expects, on the modelled scale. Since shares sum to one,
+that variance adds the same to every entry.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.track.models.state import Array, Belief, Group, Layout, Model, Settings
+
+
+def _pairs(shares: Float[Array, "*rows tariffs"]) -> Float[Array, "*rows pairs"]:
+    first, second = np.triu_indices(shares.shape[-1])
+    twice = np.where(first == second, 1.0, 2.0).reshape(*(1,) * (shares.ndim - 1), -1)
+    return shares[..., first] * shares[..., second] * twice
+
+
+def excess(triangle: Float[Array, " pairs"], shares: Float[Array, " tariffs"]) -> Array:
+    return _pairs(shares) @ triangle
+
+
+def matrix(triangle: Float[Array, " pairs"], tariffs: int) -> Float[Array, "tariffs tariffs"]:
+    index = np.zeros((tariffs, tariffs), int)
+    index[np.triu_indices(tariffs)] = np.arange(len(triangle))
+    return triangle[np.maximum(index, index.T)]
+
+
+def prior(layout: Layout, groups: Group, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's triangle and its covariance. Unless Γ is given, all tariffs start with the default's noise."""
+    first, second = np.triu_indices(layout.tariffs)
+    white = np.asarray(groups.white).mean(axis=1)
+    level = np.zeros((len(white), len(first)))
+    if known is not None:
+        slope = np.asarray(groups.unit * np.maximum(groups.typical / groups.knee, 1))
+        expected = (
+            white[:, None] if layout.preset == "paper" else known[layout.default, layout.default] / slope[:, None] ** 2
+        )
+        level = known[first, second] / slope[:, None] ** 2 - expected
+    return level, white[:, None, None] ** 2 * np.eye(len(first))
+
+
+def learn(belief: Belief, shares: Array, error: Array, variance: Array, trusted: Array, slots: int) -> Belief:
+    """One step of the slides' regression of squared errors on ppᵀ, taken while steering.
+
+    The errors are of forecasts, whose own variance is known and subtracted. So no opening phase has to end first.
+    """
+    pairs = _pairs(shares)
+    expected = pairs @ belief.noise
+    gain = belief.noise_covariance @ pairs
+    # A squared normal error has twice its mean squared as variance; real errors have heavier tails.
+    step = trusted / (pairs @ gain + 3 * (variance + jnp.maximum(expected, 0)) ** 2)
+    forgetting = trusted * jnp.outer(gain, gain) / (pairs @ gain) / (365 * slots)
+    return belief._replace(
+        noise=belief.noise + gain * step * (error**2 - variance - expected),
+        noise_covariance=belief.noise_covariance - jnp.outer(gain, gain) * step + forgetting,
+    )
+
+
+def least_squares(shares: Float[np.ndarray, "rows tariffs"], residuals: Float[np.ndarray, " rows"]) -> np.ndarray:
+    """The slides' estimate of Γ from the opening phase, as an upper triangle.
+
+    Entries that the allocations say nothing about stay at the mean squared residual.
+    """
+    level = np.mean(residuals**2)
+    return level + np.linalg.lstsq(np.asarray(_pairs(shares)), residuals**2 - level, rcond=1e-3)[0]
+
+
+def from_opening(
+    layout: Layout, model: Model, belief: Belief, values: np.ndarray, shares: np.ndarray, load: np.ndarray
+) -> Float[np.ndarray, "groups pairs"]:
+    """Each group's Γ̂ as the state holds it, from the opening's features, shares and load, and θ̂ at its end."""
+    settings, levels = Settings(*model.settings), []
+    for group, (means, offsets) in enumerate(zip(np.asarray(belief.means), np.asarray(belief.response), strict=True)):
+        fitted = values @ (means[-1] - offsets @ means[:-1]) + np.delete(shares[:, group], layout.default, 1) @ offsets
+        residuals = load[:, group] - np.clip(fitted, settings.floor, settings.bound)
+        white = model.groups.white[group, 0]
+        usable = np.abs(residuals) <= 10 * max(np.sqrt(white), np.median(np.abs(residuals)))
+        levels.append(least_squares(shares[usable, group], residuals[usable]) - white)
+    return np.array(levels)

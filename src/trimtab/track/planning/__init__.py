@@ -1,0 +1,1 @@
+"""From a load model and an objective to shares."""

@@ -1,0 +1,1 @@
+"""The spec of track: columns, tariffs, limits and the customers' clock."""

@@ -1,0 +1,125 @@
+"""The pictures that both of track's reports show."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trimtab.io.page import COLOURS, Chart, DataTable
+from trimtab.track.models.filter import NORMAL_95
+from trimtab.track.models.response import Response
+from trimtab.track.spec.schema import Spec
+
+BLUE, RED, GREEN, AMBER, PINK, SKY, GREY = COLOURS
+FIRST_VIEW_DAYS = 5
+
+
+def tariff_colours(spec: Spec) -> list[str]:
+    """Cool for cheap tariffs, warm for dear ones."""
+    cheap, dear = (BLUE, SKY, GREEN), (RED, AMBER, PINK)
+    distances = np.arange(len(spec.tariffs)) - spec.default_index
+    return [(dear if away > 0 else cheap)[(abs(away) - 1) % 3] if away else GREY for away in distances]
+
+
+def line(x: Any, y: Any, name: str, colour: str, **style: Any) -> dict[str, Any]:
+    return {"x": x, "y": y, "name": name, "mode": "lines", "line": {"color": colour, "width": 1.6, **style}}
+
+
+def band(x: Any, low: np.ndarray, high: np.ndarray, colour: str) -> list[dict[str, Any]]:
+    shade = "rgba({},{},{},0.18)".format(*bytes.fromhex(colour[1:]))
+    edge = {"x": x, "mode": "lines", "line": {"width": 0}, "showlegend": False, "hoverinfo": "skip"}
+    return [edge | {"y": low}, edge | {"y": high, "fill": "tonexty", "fillcolor": shade}]
+
+
+def axes(x: str, y: str, **y_style: Any) -> dict[str, Any]:
+    return {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}, **y_style}, "hovermode": "x unified"}
+
+
+def tracking_chart(
+    spec: Spec, local: np.ndarray, loads: Mapping[str, np.ndarray], shares: np.ndarray, caption: str
+) -> Chart:
+    """Load above shares on one time axis. `loads` holds the load without steering, the target and the load."""
+    times = pl.Series(local * 1000).cast(pl.Datetime("ms"))
+    styles: list[tuple[str, dict[str, Any]]] = [("#AAAAAA", {"width": 1}), ("#222222", {"dash": "dot"}), (GREEN, {})]
+    data = [
+        line(times, values, name, colour, **style)
+        for (name, values), (colour, style) in zip(loads.items(), styles, strict=True)
+    ]
+    for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
+        if name != spec.default:
+            area = {"yaxis": "y2", "stackgroup": "shares", "fillcolor": colour}
+            data.append(line(times, shares[:, tariff].round(4), name, colour, width=0, shape="hv") | area)
+    first = int(np.searchsorted(local, local[-1] - FIRST_VIEW_DAYS * 86_400))
+    steps = [
+        {"count": days, "label": label, "step": "day", "stepmode": "backward"}
+        for days, label in [(1, "Day"), (7, "Week"), (30, "Month")]
+    ]
+    layout = axes(f"Time in {spec.local_zone}", spec.load, domain=[0.32, 1])
+    layout["xaxis"] |= {"range": [times[first], times[-1]], "anchor": "y2"}
+    layout["xaxis"]["rangeselector"] = {
+        "buttons": [*steps, {"step": "all", "label": "All"}],
+        "x": 1,
+        "xanchor": "right",
+        "y": 1.02,
+    }
+    layout |= {
+        "yaxis2": {
+            "domain": [0, 0.25],
+            "range": [0, 1],
+            "tickformat": ".0%",
+            "title": {"text": "Share"},
+            "fixedrange": True,
+        },
+        "height": 520,
+    }
+    return Chart({"data": data, "layout": layout}, "Load against target, and the shares", f"{caption} Drag to zoom.")
+
+
+def response_charts(spec: Spec, groups: list[str], response: Response, truth: np.ndarray | None = None) -> list[Chart]:
+    hours, charts = np.arange(response.usual.shape[1]) * 24 / response.usual.shape[1], []
+    for group, label in enumerate(groups or [""]):
+        data = []
+        for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
+            if name != spec.default:
+                effect, margin = response.effect[group, :, tariff], NORMAL_95 * response.spread[group, :, tariff]
+                data += [*band(hours, effect - margin, effect + margin, colour), line(hours, effect, name, colour)]
+                if truth is not None:
+                    data.append(line(hours, truth[group, :, tariff], f"{name}, true", colour, dash="dot"))
+        layout = axes("Local hour", f"Change in {spec.load}")
+        layout["xaxis"] |= {"dtick": 3, "range": [0, 24]}
+        title = f"Learned response of {label}" if label else "Learned response"
+        caption = "Per customer on the tariff, with the 95% interval."
+        charts.append(Chart({"data": data, "layout": layout}, title, caption, wide=False))
+    return charts
+
+
+def response_table(spec: Spec, groups: list[str], response: Response) -> DataTable:
+    rows = []
+    for group, label in enumerate(groups or ["all"]):
+        usual = np.abs(response.usual[group]).mean() or 1.0
+        for tariff, name in enumerate(spec.tariffs):
+            if name != spec.default:
+                effect, margin = (
+                    response.effect[group, :, tariff].mean(),
+                    NORMAL_95 * response.mean_spread[group, tariff],
+                )
+                row = {"Group": label, "Tariff": name, "Change in load": effect / usual}
+                rows.append(row | {"95% from": (effect - margin) / usual, "95% to": (effect + margin) / usual})
+                if response.rebound.size:
+                    back, doubt = response.rebound[group].sum(), NORMAL_95 * response.rebound_spread[group]
+                    rows[-1]["Rebound"] = f"{back:.0%} ± {doubt:.0%}"
+    frame = pl.DataFrame(rows)
+    formats = dict.fromkeys(frame.columns[2:5], "+.1%")
+    caption = "The day's mean, as a fraction of the usual load. Rebound is the part of moved load that returns later."
+    return DataTable(frame if groups else frame.drop("Group"), "Response over the day", caption, formats)
+
+
+def error_chart(days: Any, errors: Mapping[str, np.ndarray], caption: str) -> Chart:
+    """`errors` holds each day's sum of squares without steering, with it, and perhaps at best."""
+    data = [
+        line(days, np.cumsum(daily), name, colour)
+        for (name, daily), colour in zip(errors.items(), ("#AAAAAA", GREEN, BLUE), strict=False)
+    ]
+    figure = {"data": data, "layout": axes("Days of steering", "Squared error so far", rangemode="tozero")}
+    return Chart(figure, "Error against no steering", caption, wide=False)

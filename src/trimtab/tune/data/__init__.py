@@ -1,0 +1,1 @@
+"""From a log and its side files to arrays."""

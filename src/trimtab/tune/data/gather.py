@@ -1,0 +1,182 @@
+"""A log and its side files, joined into arrays."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.tables.names import listing, quote
+from trimtab.io.tables.sources import reading
+from trimtab.tune.data.current import read_current
+from trimtab.tune.data.history import History, positions, read_settings, replay_schedule
+from trimtab.tune.data.log import Log, Neighbours, Rows
+from trimtab.tune.data.parts import TIME, UNIT, HeldPart, Scratch, StoredPart, assign_parts, split
+from trimtab.tune.data.rates import OtherCounters, usual_period
+from trimtab.tune.data.sources import log_columns, open_rows
+from trimtab.tune.data.usable import Sieve, wall_clock
+from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.schema import Spec
+
+PART_ROWS = 1_000_000
+_PARTS_IN_MEMORY = 3
+
+
+def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_ROWS) -> Log:
+    """Read `source` (paths, a glob, or a Polars or pandas frame). The order of its rows and files does not matter.
+
+    `current` holds the live settings, as a table or a bulk CM dump, where they are not those of the log's last rows.
+    """
+    tabled = [] if spec.fact_table is None else spec.fact_table.columns
+    elsewhere = [*tabled, *(name for table in spec.counter_tables for name in table.columns)]
+    opened = open_rows(source, log_columns(spec, elsewhere), spec, spec.unit, spec.time)
+    table, notes = opened.table, list(opened.table.notes)
+    with reading(table.name):
+        counts = table.frame.group_by(pl.col(spec.unit_name).alias(UNIT)).len().collect(engine="streaming").sort(UNIT)
+    units = counts[UNIT].to_list()
+    part_of_unit = assign_parts(counts["len"].cast(pl.Int64).to_numpy(), part_rows)
+    scratch = Scratch() if part_of_unit[-1] >= _PARTS_IN_MEMORY else None
+    history = read_settings(spec.settings, spec, units, notes) if spec.settings else None
+    schedule = replay_schedule(spec, units)
+    others = [OtherCounters.read(each, spec, units, notes) for each in spec.counter_tables]
+    described = [name for name in spec.fact_kinds() if name not in tabled]
+
+    sieve = None
+    parts: list[Callable[[], Rows]] = []
+    lasts, ends = [], []
+    with reading(table.name):
+        for frame in split(_compact(table.frame, spec, units, history, table.name), part_of_unit, scratch, part_rows):
+            unit, time = frame[UNIT].to_numpy(), frame[TIME].to_numpy() // 1_000_000
+            if sieve is None:
+                period = opened.period or usual_period(unit, time)
+                sieve = Sieve(spec, table.name, units, period, history, schedule, Counter(table.left_out))
+            if spec.stamp == "end" and opened.period is None:
+                time = time - sieve.period
+            frame = frame.with_columns(cells for other in others for cells in other.at(unit, time, sieve.period))
+            frame = _with_tabled(frame, spec, units)
+            lasts.append(_last_known(frame, [*spec.knobs, *described]))
+            notes += [note for note in spec.space.note_unlisted(frame, table.name) if note not in notes]
+            ends += [int(time.min()), int(time.max()) + sieve.period]
+            if len(rows := sieve(frame, time)):
+                parts.append(HeldPart(rows) if scratch is None else StoredPart.write(rows, scratch, len(parts)))
+    assert sieve is not None
+    if not parts:
+        why = "; ".join(f"{count:,}: {reason}" for reason, count in sieve.left_out.most_common())
+        raise InputError(f"{table.name}: no row is usable ({why}). Correct the log or the spec.")
+    if spec.schedule and not sieve.scheduled:
+        notes.append("No row of the log ran a setting of the schedule, so the schedule's propensities are not used.")
+
+    last = pl.concat(lasts)
+    settings = spec.space.from_frame(last)
+    if history is not None:
+        latest = history.latest(len(units))
+        settings = np.where(np.isnan(latest), settings, latest)
+    end = max(ends)
+    log = Log(
+        units=units,
+        facts=_facts(last.select(UNIT, *described), spec, units, notes),
+        current=settings,
+        neighbours=_neighbours(spec, units, notes),
+        start=min(ends),
+        end=end,
+        utc_offset=int(wall_clock(np.array([end]), spec.timezone)[0]) - end,
+        period=sieve.period,
+        parts=parts,
+        left_out=dict(sieve.left_out),
+        notes=notes,
+    )
+    if current is not None:
+        live, given = read_current(current, spec, log, notes=notes)
+        log = replace(log, current=np.where(given, live, log.current))
+        if missing := [units[unit] for unit in np.flatnonzero(~given.all(axis=1))]:
+            notes.append(f"The current settings lack values for {listing(missing, 3)}; the log's last ones stand in.")
+    notes += _note_oddities(log, spec)
+    return log
+
+
+def _compact(rows: pl.LazyFrame, spec: Spec, units: list[str], history: History | None, name: str) -> pl.LazyFrame:
+    """Numbers for the unit and time, a column for every knob, and float32 for what is only a counter."""
+    held = rows.collect_schema()
+    absent = [column for column in spec.space.columns() if column.name not in held]
+    for column in absent:
+        if history is None or np.isnan(history.values[:, spec.space.names.index(column.name)]).all():
+            raise InputError(
+                f"Knob {quote(column.name)} is neither in {name} nor in the files of [settings]. "
+                "Check its name; a knob that the change log never names needs a snapshot."
+            )
+    exact = {*spec.measured_columns(), *spec.fact_kinds()}
+    exact |= {name for text in spec.rows.keep for name in Formula(text, condition=True).numbers}
+    return rows.with_columns(
+        pl.col(spec.unit_name).cast(pl.Enum(units)).to_physical().cast(pl.Int32).alias(UNIT),
+        pl.col(spec.time).dt.epoch("us").alias(TIME),
+        *(pl.col(name).cast(pl.Float32) for name in spec.counters if name in held and name not in exact),
+        *(pl.lit(None, pl.String if each.kind == "text" else pl.Float64).alias(each.name) for each in absent),
+    ).drop(spec.unit_name, spec.time)
+
+
+def _with_tabled(frame: pl.DataFrame, spec: Spec, units: list[str]) -> pl.DataFrame:
+    """Filters and weights may use the static table's columns."""
+    if spec.fact_table is None:
+        return frame
+    used = [name for name in spec.row_kinds() if name in spec.fact_table.columns and name != spec.unit_name]
+    return frame.with_columns(spec.tabled_facts(units).select(used)[frame[UNIT]]) if used else frame
+
+
+def _last_known(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    last = frame.select(UNIT, *names).filter(pl.col(UNIT).ne_missing(pl.col(UNIT).shift(-1)))
+    if gappy := [name for name in names if last[name].has_nulls()]:
+        known = frame.group_by(UNIT, maintain_order=True).agg(pl.col(name).drop_nulls().last() for name in gappy)
+        return last.with_columns(known)
+    return last
+
+
+def _facts(logged: pl.DataFrame, spec: Spec, units: list[str], notes: list[str]) -> pl.DataFrame:
+    facts = logged.with_columns(pl.Series(spec.unit_name, units))
+    if spec.fact_table is not None:
+        known = spec.fact_table[spec.unit_name]
+        missing = sorted(set(units) - set(known))
+        if len(missing) == len(units):
+            raise InputError(
+                f"{spec.static_table[0]}: none of its units ({listing(known, 3)}) is in the log ({listing(units, 3)}). "
+                "Name them alike in both."
+            )
+        if missing:
+            notes.append(f"{spec.static_table[0]} has no row for {listing(missing, 3)}.")
+        facts = facts.with_columns(spec.tabled_facts(units))
+    return facts.select(spec.unit_name, *spec.fact_kinds())
+
+
+def _neighbours(spec: Spec, units: list[str], notes: list[str]) -> Neighbours | None:
+    pairs = spec.neighbour_table
+    if pairs is None:
+        return None
+    unit, neighbour = positions(pairs["unit"], units), positions(pairs["neighbour"], units)
+    known = (unit >= 0) & (neighbour >= 0)
+    if len(pairs) and (unit < 0).all():
+        raise InputError(
+            f"{spec.neighbours}: none of its units ({listing(pairs['unit'].unique().sort(), 3)}) is in the log "
+            f"({listing(units, 3)}). Name them alike in both."
+        )
+    if not known.all():
+        notes.append(
+            f"{spec.neighbours}: {(~known).sum():,} pairs name a unit that is not in the log, and are ignored."
+        )
+    return Neighbours(unit[known], neighbour[known], pairs["weight"].to_numpy()[known]) if known.any() else None
+
+
+def _note_oddities(log: Log, spec: Spec) -> list[str]:
+    notes = []
+    odd = ~spec.space.is_listed(log.current) & ~np.isnan(log.current)
+    for knob in np.flatnonzero(odd.any(axis=0)):
+        units = [log.units[unit] for unit in np.flatnonzero(odd[:, knob])]
+        notes.append(
+            f"The current {spec.space.names[knob]} of {listing(units, 3)} is not a legal value. "
+            "A unit that is changed gets a legal one."
+        )
+    known = {unit.casefold() for unit in log.units} if spec.frozen else set()
+    if unknown := [name for name in spec.frozen if name.strip().casefold() not in known]:
+        notes.append(f"The spec freezes {listing(unknown, 3)}, which the log does not have. Check the spelling.")
+    return notes

@@ -1,0 +1,58 @@
+"""What a plan's folder keeps so that a trial and an export need no log."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.store import archive
+from trimtab.io.tables.write import write_csv
+from trimtab.tune.data.log import Fleet, Log, Neighbours
+from trimtab.tune.data.noise import Noise, measure_noise
+from trimtab.tune.spec.schema import Spec, from_lists, to_lists
+
+FILE, ROLLBACK = "rollout.trimtab", "rollback.csv"
+_KIND, _VERSION = "rollout record", 1
+
+
+def settings_table(spec: Spec, units: list[str], settings: np.ndarray) -> pl.DataFrame:
+    return spec.space.to_frame(settings).insert_column(0, pl.Series(spec.unit_name, units, pl.String))
+
+
+@dataclass(frozen=True)
+class Handover:
+    spec: Spec
+    fleet: Fleet
+    noise: Noise
+    end: int  # of the log
+
+    @classmethod
+    def of(cls, spec: Spec, log: Log) -> "Handover":
+        return cls(spec, Fleet(log.units, log.facts, log.current, log.neighbours), measure_noise(log), log.end)
+
+    def write(self, folder: Path) -> None:
+        fleet, noise = self.fleet, self.noise
+        meta = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
+        arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
+        if fleet.neighbours is not None:
+            arrays |= {f"neighbours.{name}": values for name, values in vars(fleet.neighbours).items()}
+        archive.save(folder / FILE, _KIND, _VERSION, meta, arrays)
+        write_csv(settings_table(self.spec, fleet.units, fleet.current), folder / ROLLBACK)
+
+
+def write_handover(folder: Path, spec: Spec, log: Log) -> None:
+    """Add the rollout record and the plan's exact rollback to a folder that is being written."""
+    Handover.of(spec, log).write(Path(folder))
+
+
+def read_handover(folder: Path) -> Handover:
+    if not (folder / FILE).is_file():
+        raise InputError(f"{folder}: this is not the folder of a plan or a trial, as it has no {FILE}. Name one.")
+    _, meta, arrays = archive.load(folder / FILE, _KIND, _VERSION)
+    pairs = {name.removeprefix("neighbours."): each for name, each in arrays.items() if name.startswith("neighbours.")}
+    facts = from_lists(meta["facts"])
+    assert facts is not None
+    fleet = Fleet(meta["units"], facts, arrays["current"], Neighbours(**pairs) if pairs else None)
+    return Handover(Spec.from_meta(meta["spec"]), fleet, Noise(arrays["share"], *arrays["noise"].tolist()), meta["end"])

@@ -1,0 +1,32 @@
+"""Times that people give on the command line, and times and counts as they are shown."""
+
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.tables.names import quote
+from trimtab.io.tables.read import Column, read_table
+from trimtab.tune.spec.schema import Spec
+
+
+def read_moment(moment: str | date, spec: Spec) -> int:
+    """Seconds since 1970, read as the log's times are."""
+    try:
+        table = read_table(pl.DataFrame({"time": [str(moment)]}), [Column("time", "time")], spec, key=["time"])
+    except InputError:
+        raise InputError(f"The start, {quote(str(moment))}, is not a time. Write it as 2026-03-11T02:00.") from None
+    return int(table.frame["time"].dt.epoch("s")[0])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local(seconds: int, spec: Spec) -> datetime:
+    return datetime.fromtimestamp(seconds, ZoneInfo(spec.timezone))
+
+
+def shown(seconds: int, spec: Spec) -> str:
+    return f"{local(seconds, spec):%Y-%m-%d %H:%M %Z}"

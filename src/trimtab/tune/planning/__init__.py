@@ -1,0 +1,1 @@
+"""From a response model and the constraints to legal settings."""

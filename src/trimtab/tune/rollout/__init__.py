@@ -1,0 +1,1 @@
+"""The steps around a plan: draft, check, explore, trial, verify and export."""

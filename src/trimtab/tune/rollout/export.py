@@ -1,0 +1,141 @@
+"""What changes, as a list and as bulk CM XML, with its exact rollback."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from trimtab.errors import InputError
+from trimtab.io.store.atomic import new_folder
+from trimtab.io.tables.names import listing, quote
+from trimtab.io.tables.write import write_csv
+from trimtab.tune.data.current import read_current
+from trimtab.tune.data.handover import Handover, read_handover
+from trimtab.tune.data.vendors.bulk_cm import write_changes
+from trimtab.tune.evaluation.trials.tally import same_values
+from trimtab.tune.plan import Plan
+from trimtab.tune.planning.allowed import Allowed, differs, over_group
+from trimtab.tune.rollout.changes import list_changes, read_planned
+from trimtab.tune.rollout.trial import Trial
+from trimtab.tune.spec.schema import load_spec
+
+if TYPE_CHECKING:
+    from trimtab.tune.model import Source, SpecSource
+
+FOLDER_KIND = "export"
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """The tables have the text columns `unit`, `knob`, `old` and `new`."""
+
+    record: Handover
+    changes: pl.DataFrame
+    rollback: pl.DataFrame
+    refused: pl.DataFrame  # `unit` and `reason`
+    notes: list[str]
+
+    @cached_property
+    def xml(self) -> dict[str, bytes]:
+        """The changes and the rollback as bulk CM files, by name. Empty where the spec names no objects."""
+        spec, fleet = self.record.spec, self.record.fleet
+        if not spec.names_objects:
+            return {}
+        position = {unit: index for index, unit in enumerate(fleet.units)}
+        return {
+            name: write_changes(
+                [(position[unit], knob, new) for unit, knob, _, new in table.rows()], spec, fleet, self.record.end
+            )
+            for name, table in (("changes.xml", self.changes), ("rollback.xml", self.rollback))
+        }
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        with new_folder(folder, FOLDER_KIND) as staged:
+            write_csv(self.changes, staged / "changes.csv")
+            write_csv(self.rollback, staged / "rollback.csv")
+            if len(self.refused):
+                write_csv(self.refused, staged / "refused.csv")
+            for name, content in self.xml.items():
+                (staged / name).write_bytes(content)
+
+
+def export_changes(
+    plan: "Plan | Trial | str | os.PathLike[str]",
+    current: "Source | None" = None,
+    *,
+    spec: "SpecSource | None" = None,
+    skip_refused: bool = False,
+) -> Export:
+    """The changes of a plan or a trial, or of its folder. `spec` gives object names that the plan's own spec lacked.
+
+    `current` holds the live settings. A unit that runs neither the setting that the plan started from nor the planned
+    one is refused: that is an error, unless `skip_refused` leaves it out along with the units that share its knobs.
+    """
+    record, new = _open(plan)
+    fleet, old, notes = record.fleet, record.fleet.current, []
+    allowed = Allowed(record.spec, fleet)
+    due, done = allowed.changed(new), np.zeros(len(new), bool)
+    if spec is not None:
+        record = _with_names(record, spec)
+    reasons: dict[str, str] = {}
+    if current is None:
+        notes.append("The live settings were not given, so nothing checked that they are still the plan's start.")
+    else:
+        live, given = read_current(current, record.spec, record.fleet)
+        done = due & same_values(live, new).all(axis=1)
+        moved = ~same_values(live, old)
+        stale = due & ~done & moved.any(axis=1)
+        differences = list_changes(record.spec, fleet.units, old, np.where(moved & stale[:, None], live, old))
+        lacking = {fleet.units[unit] for unit in np.flatnonzero(~given.all(axis=1))}
+        for unit, knob, was, now in differences.rows():
+            found = now or ("missing" if unit in lacking else "none of its choices")
+            reasons.setdefault(unit, f"its live {knob} is {found}, and the plan started from {was}")
+        if reasons and not skip_refused:
+            unit, reason = next(iter(reasons.items()))
+            others = f" So is {listing(list(reasons)[1:], 5)}." if len(reasons) > 1 else ""
+            name = current if isinstance(current, str | Path) else "The live settings"
+            raise InputError(
+                f"{name}: unit {quote(unit)} is refused: {reason}.{others} "
+                "Plan again with --current, or leave such units out with --skip-refused."
+            )
+        tied = due & ~done & over_group(np.maximum, allowed.bundles(new), stale)
+        for unit in np.flatnonzero(tied):
+            reasons.setdefault(fleet.units[unit], "it shares a knob with a refused unit")
+        due &= ~tied
+        if names := [fleet.units[unit] for unit in np.flatnonzero(done)]:
+            notes.append(f"{len(names):,} units run the plan already (the rollback has them): {listing(names, 3)}.")
+    if not record.spec.names_objects:
+        notes.append("No bulk CM file is written, as the spec names no `object` in [export].")
+    assert not differs(new, old)[np.isnan(old)].any(), "a change from an unknown value has no rollback"
+    changes = list_changes(record.spec, fleet.units, old, np.where((due & ~done)[:, None], new, old))
+    rollback = list_changes(record.spec, fleet.units, np.where(due[:, None], new, old), old)
+    refused = pl.DataFrame(sorted(reasons.items()), {"unit": pl.String, "reason": pl.String}, orient="row")
+    return Export(record, changes, rollback, refused, notes)
+
+
+def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> tuple[Handover, np.ndarray]:
+    if isinstance(plan, Plan):
+        return Handover.of(plan.spec, plan.log), plan.proposal.settings
+    if isinstance(plan, Trial):
+        return plan.record, plan.settings
+    record, trial = read_handover(Path(plan)), Path(plan, "trial.csv")
+    return record, read_planned(trial if trial.exists() else Path(plan, "plan.csv"), record)
+
+
+def _with_names(record: Handover, source: "SpecSource") -> Handover:
+    spec, fleet = load_spec(source), record.fleet
+    old, new = record.spec, spec
+    if (new.unit, new.space.names, new.space.choices) != (old.unit, old.space.names, old.space.choices):
+        raise InputError("The spec has another unit, or other knobs or choices, than the plan's. Give the plan's own.")
+    facts = fleet.facts.with_columns(spec.tabled_facts(fleet.units))
+    for name in spec.object_columns():
+        if facts.schema.get(name) != pl.String:
+            raise InputError(
+                f"An object's name uses column {quote(name)}, which the plan does not hold as text. "
+                "Put it in the spec's static_table, or plan again with this spec."
+            )
+    return replace(record, spec=spec, fleet=replace(fleet, facts=facts))

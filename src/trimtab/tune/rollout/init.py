@@ -1,0 +1,207 @@
+"""A first spec, drafted from a log's columns."""
+
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import tomli_w
+
+from trimtab.errors import InputError
+from trimtab.io.store.atomic import new_file
+from trimtab.io.tables.files import find_files
+from trimtab.io.tables.names import listing, suggest
+from trimtab.io.tables.read import read_all
+from trimtab.io.tables.spec import CommonSpec, check_spec
+from trimtab.tune.data.sources import xml_files
+from trimtab.tune.rollout.roles import Roles, guess_roles
+from trimtab.tune.rollout.side_roles import guess_settings, unit_column
+
+if TYPE_CHECKING:
+    from trimtab.tune.model import Source
+
+_MOST_VALUES = 40
+_ENOUGH_BYTES = 300_000_000
+_USERS = re.compile(r"(^|[^a-z])(users|ues|subscribers)$|rrc.?conn.?(mean|avg)", re.IGNORECASE)
+_REWARD = re.compile(r"throughput|thp|reward|bits.?per|rate$", re.IGNORECASE)
+_FAULT = re.compile(r"drop|fail|error|loss", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    roles: Roles
+    to_do: list[str]  # what the spec still lacks
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """A spec is edited by hand, so one that exists is never replaced."""
+        with new_file(path, overwrite=False) as temporary:
+            temporary.write_text(self.text, encoding="utf-8")
+
+
+def draft_spec(
+    log: "Source",
+    *,
+    settings: Sequence[str | os.PathLike[str]] = (),
+    static_table: str | os.PathLike[str] | None = None,
+    reward: str | None = None,
+    unit: str | None = None,
+    time: str | None = None,
+    timezone: str = "UTC",
+    date_order: str | None = None,
+    folder: str | os.PathLike[str] = ".",
+) -> Draft:
+    """Guess each column's role. `settings` are snapshots or change logs, and `folder` is where the spec will be."""
+    options = check_spec({"timezone": timezone, "date_order": date_order}, CommonSpec, "The options")
+    frame, name, unit, time = _read(log, options, unit, time)
+    roles = guess_roles(frame, name, unit, time)
+    units = frame[roles.unit].drop_nulls().unique() if roles.unit else None
+    apart = guess_settings(list(map(str, settings)), units, options)
+    seen = {knob: frame[knob] for knob in roles.knobs} | {knob: apart.seen(knob) for knob in apart.values}
+    if static_table is not None and units is not None:
+        facts = read_all(static_table, options)
+        if (key := unit_column(facts.frame, units, facts.name)) != roles.unit:
+            raise InputError(
+                f"{facts.name}: its units are under '{key}'. Rename that column '{roles.unit}', as in the log."
+            )
+        roles.static += [
+            cells.name for cells in facts.frame.drop(key) if _is_fact(cells) and cells.name not in frame.columns
+        ]
+    roles.knobs = list(seen)
+    roles.static, roles.counters = (
+        [name for name in names if name not in seen] for names in (roles.static, roles.counters)
+    )
+    if reward is not None:
+        numbers = [cells.name for cells in frame if cells.dtype == pl.Float64]
+        if reward not in numbers:
+            raise InputError(f"{name}: there is no column of numbers called '{reward}'.{suggest(reward, numbers)}")
+        for names in (roles.knobs, roles.static, roles.counters, roles.unused):
+            names[:] = [each for each in names if each != reward]
+
+    lines = _comment("Drafted by `trimtab tune init`. Each role is a guess: read it through, then run `tune check`.")
+    lines += ["", _key("unit", roles.unit) if roles.unit else "# The log is of one unit.", _key("time", roles.time)]
+    lines += [_key("timezone", timezone) + "  # of times that are written without one"]
+    lines += [_key("date_order", date_order)] if date_order else []
+    lines += [
+        "",
+        *_comment("The same in all of a unit's rows. Make a knob of any that you can set."),
+        _key("static", roles.static),
+    ]
+    lines += ["", *_comment("Measured over time. The reward may stay in this list."), _key("counters", roles.counters)]
+    if roles.unused:
+        lines += [
+            "",
+            *_comment(f"Not used, being constant, empty, free text or another time: {listing(roles.unused, 50)}"),
+        ]
+    lines += ["", *_neighbours(log, folder)]
+    lines += [_key("static_table", _relative(static_table, folder))] if static_table else []
+    lines += ["", *_reward(roles, reward)]
+    if settings:
+        files = {"snapshots": apart.snapshots, "changes": apart.changes}
+        lines += ["", "[settings]"]
+        lines += [_key(key, [_relative(file, folder) for file in names]) for key, names in files.items() if names]
+        lines += [_key(key, name) for key, name in apart.columns.items()]
+    for counter in filter(_FAULT.search, roles.counters[:200]):
+        lines += ["", "# To keep this from getting worse by over 2%, remove the three # signs."]
+        lines += [f"# {_header('guardrails', counter)}", '# goal = "min"', "# tolerance = 0.02"]
+        break
+    lines += ["", *_comment("A knob's values are those of the log. Widen them to what is legal, and add max_change.")]
+    for knob in roles.knobs:
+        lines += ["", _header("knobs", knob), *(_key(key, value) for key, value in _values(seen[knob]).items())]
+    to_do = [] if reward else ["name the reward's column in [reward]"]
+    if not roles.knobs:
+        to_do.append("add the knobs, or draft again with --settings")
+        lines += ["", "# [knobs.tilt]", "# min = 0", "# max = 12", "# step = 1"]
+    return Draft("\n".join(lines) + "\n", roles, to_do)
+
+
+def _read(
+    log: "Source", options: CommonSpec, unit: str | None, time: str | None
+) -> tuple[pl.DataFrame, str, str | None, str | None]:
+    if all(isinstance(each, str | Path) for each in (log if isinstance(log, list | tuple) else [log])):
+        # Roles and values show in a part of a large log, spread over its files.
+        paths = find_files(log)
+        stride = 1 + sum(path.stat().st_size for path in paths) // _ENOUGH_BYTES
+        log = paths[:: max(1, min(stride, len(paths) // 2))]
+    if files := xml_files(log):
+        from trimtab.tune.data.vendors.pm_xml import likely_class, read_counters
+
+        unit, time = unit or likely_class(files[0]), time or "time"
+        frame = read_counters(files, unit, time, None, options.timezone, None).frame
+        kept = [
+            cells
+            for cells in frame
+            if cells.name in (unit, time) or (cells.dtype != pl.String and "[" not in cells.name)
+        ]
+        return pl.DataFrame(kept), str(files[0]), unit, time
+    table = read_all(log, options)
+    if not any(kind == pl.Datetime for kind in table.frame.dtypes):
+        for note in (each for each in table.notes if "date_order" in each):
+            raise InputError(f"{note} Here, pass --date-order.")
+    return table.frame, table.name, unit, time
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, 110, initial_indent="# ", subsequent_indent="# ")
+
+
+def _key(name: str, value: Any) -> str:
+    if not isinstance(value, list):
+        return tomli_w.dumps({name: value}).strip()
+    items = [_key("a", each).removeprefix("a = ") for each in value]
+    line = f"{name} = [{', '.join(items)}]"
+    return line if len(line) <= 110 else tomli_w.dumps({name: value}).strip()
+
+
+def _header(table: str, name: str) -> str:
+    return tomli_w.dumps({table: {name: {}}}).strip()
+
+
+def _is_fact(cells: pl.Series) -> bool:
+    """Not a constant, a time, or a name of the unit's own."""
+    return cells.dtype != pl.Datetime and 1 < cells.n_unique() <= (
+        _MOST_VALUES if cells.dtype == pl.String else len(cells)
+    )
+
+
+def _relative(file: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
+    return Path(os.path.relpath(Path(file).resolve(), Path(folder).resolve())).as_posix()
+
+
+def _neighbours(log: "Source", folder: str | os.PathLike[str]) -> list[str]:
+    first = log[0] if isinstance(log, list | tuple) else log
+    if isinstance(first, str | Path) and (found := Path(first).parent / "neighbours.csv").is_file():
+        return [_key("neighbours", _relative(found, folder))]
+    return ['# neighbours = "neighbours.csv"  # columns unit, neighbour and, optionally, weight']
+
+
+def _reward(roles: Roles, reward: str | None) -> list[str]:
+    likely = [name for name in roles.counters if _REWARD.search(name) and not _FAULT.search(name)]
+    hint = f"perhaps {listing(likely, 3)}" if likely else "a column to improve"
+    users = [name for name in roles.counters if _USERS.search(name)]
+    return [
+        "[reward]",
+        _key("column", reward) if reward else f'column = ""  # NAME THE REWARD: {hint}',
+        'goal = "max"  # or "min"',
+        (_key("weight", users[0]) if users else '# weight = "users"') + "  # what the mean reward is weighted by",
+    ]
+
+
+def _values(cells: pl.Series) -> dict[str, Any]:
+    seen = cells.drop_nulls().unique().sort()
+    if cells.dtype == pl.String:
+        return {"choices": seen.to_list()}
+    values = np.unique([float(f"{value:.7g}") for value in seen] if len(seen) < 10_000 else seen)
+    plain = [int(value) if value.is_integer() else value for value in values.tolist()]
+    ends = {"min": plain[0], "max": plain[-1]}
+    steps = np.diff(values).round(9)
+    if len(values) > 2 and np.ptp(steps) == 0:
+        return ends | {"step": int(steps[0]) if steps[0].is_integer() else float(steps[0])}
+    if len(values) <= _MOST_VALUES:
+        return {"values": plain}
+    return ends | ({"step": 1} if all(isinstance(value, int) for value in plain) and np.ptp(values) <= 10_000 else {})

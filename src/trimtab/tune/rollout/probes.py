@@ -1,0 +1,134 @@
+"""A randomised schedule of small moves around each unit's current setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from trimtab.tune.planning.allowed import Allowed, over_group
+from trimtab.tune.planning.results import Curve
+from trimtab.tune.spec.knobs import nearest
+
+_NEAR_PROFILES = 8
+_MOST_ODDS = 4.0
+
+
+@dataclass(frozen=True)
+class Probes:
+    explored: Bool[np.ndarray, " units"]
+    settings: Float[np.ndarray, "days explored knobs"]
+    propensity: Float[np.ndarray, "days explored"]  # of the whole setting, given the day before
+
+
+def draw_probes(
+    allowed: Allowed,
+    max_change: Float[np.ndarray, " knobs"],
+    days: int,
+    share: float,
+    step: float,
+    curves: Sequence[Curve] | None,
+    rng: np.random.Generator,
+) -> Probes:
+    """Every day, each knob of an explored unit is drawn afresh from a step down, its current value and a step up.
+
+    All knobs move at once and independently, so each day teaches about each. No setting is further than `max_change`
+    from the current one, nor from the day before.
+    """
+    # A unit whose setting is not legal could not come back to it.
+    free = allowed.is_within(allowed.current) & ~allowed.pinned
+    menus = _profile_menus if allowed.space.profiles is not None else _knob_menus
+    options, odds = menus(allowed, free, step, curves)
+    worth = sum((each[:, 1:]).sum(axis=1) for each in odds)
+    explored = _choose_units(allowed, np.asarray(worth), share, curves is not None, rng)
+
+    settings = np.repeat(allowed.current[None, explored], days + 1, axis=0)
+    propensity = np.ones(settings.shape[:2])
+    rows = np.arange(explored.sum())
+    for number, (values, chances) in enumerate(zip(options, odds, strict=True)):
+        whole = allowed.space.profiles is not None
+        knobs, group = (slice(None), None) if whole else (slice(number, number + 1), allowed.shared[number])
+        values, chances = values[explored], chances[explored]
+        for day in range(1, days + 1):
+            near = (np.abs(values - settings[day - 1, :, None, knobs]) <= max_change[knobs] * (1 + 1e-9)).all(axis=2)
+            today = chances * near / (chances * near).sum(axis=1, keepdims=True)
+            luck = rng.random(len(explored))[(np.arange(len(explored)) if group is None else group)[explored]]
+            picked = (today.cumsum(axis=1) <= luck[:, None] * (1 - 1e-12)).sum(axis=1)
+            settings[day, :, knobs] = values[rows, picked]
+            propensity[day] *= today[rows, picked]
+    return Probes(explored, settings[1:], propensity[1:])
+
+
+def _choose_units(
+    allowed: Allowed, worth: np.ndarray, share: float, weighted: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Units that share a knob go together, within the share and the spec's cap."""
+    bundle = allowed.bundles()
+    size = np.bincount(bundle, worth > 0)
+    odds = np.bincount(bundle, worth) / np.maximum(size, 1) if weighted else 1.0
+    cap = len(bundle) if allowed.max_changes is None else allowed.max_changes
+    room = min(cap, max(int(share * len(bundle) + 1e-9), size[size > 0].min(initial=len(bundle))))
+    taken = np.zeros(len(size), bool)
+    for number in np.argsort(rng.exponential(size=len(size)) / np.maximum(odds, 1e-12)):
+        taken[number] = size[number] <= room
+        room -= size[number] * taken[number]
+    return taken[bundle] & (worth > 0)
+
+
+def _knob_menus(
+    allowed: Allowed, free: np.ndarray, step: float, curves: Sequence[Curve] | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """For each knob, values [units, options, 1] and their odds [units, options]. The first is the current value."""
+    space, options, odds = allowed.space, [], []
+    for knob, (levels, group) in enumerate(zip(space.levels, allowed.shared, strict=True)):
+        now, low, high = allowed.current[:, knob], allowed.low[:, knob], allowed.high[:, knob]
+        movable = free
+        if group is not None:
+            agreed = over_group(np.minimum, group, now) == over_group(np.maximum, group, now)
+            movable = over_group(np.minimum, group, free) & agreed
+        if levels is None:
+            moves = now[:, None] + step * (space.high[knob] - space.low[knob]) * np.array([-1, 1])
+        elif space.unordered[knob]:
+            moves = (now[:, None] + np.arange(1, len(levels))) % len(levels)
+        else:
+            places = max(1, round(step * (len(levels) - 1))) * np.array([-1, 1])
+            moves = levels[np.clip(np.searchsorted(levels, now)[:, None] + places, 0, len(levels) - 1)]
+        moves = np.clip(moves, low[:, None], high[:, None])
+        chances = (movable[:, None] & (moves != now[:, None])) * _doubt(curves, knob, moves)
+        if space.unordered[knob]:  # another choice is no small step, so all of them together count as one
+            chances /= max(1, moves.shape[1])
+        options.append(np.column_stack([now, moves])[:, :, None])
+        odds.append(np.column_stack([np.ones(len(now)), chances]))
+    return options, odds
+
+
+def _profile_menus(
+    allowed: Allowed, free: np.ndarray, step: float, curves: Sequence[Curve] | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """One menu of whole settings: the nearest other profiles. Shared knobs stay, as units draw on their own."""
+    space, now = allowed.space, allowed.current
+    assert space.profiles is not None
+    distance = np.where(allowed.profile_mask() & free[:, None], space.distances(now, space.profiles), np.inf)
+    distance[distance == 0] = np.inf
+    for knob, group in enumerate(allowed.shared):
+        if group is not None:
+            distance[now[:, knob, None] != space.profiles[:, knob]] = np.inf
+    closest = np.argsort(distance, axis=1, kind="stable")[:, :_NEAR_PROFILES]
+    moves = space.profiles[closest]
+    doubts = [
+        _doubt(curves, knob, moves[..., knob]) * (moves[..., knob] != now[:, knob, None]) for knob in range(len(space))
+    ]
+    chances = np.isfinite(np.take_along_axis(distance, closest, axis=1)) * np.max(doubts, axis=0)
+    return [np.concatenate([now[:, None], moves], axis=1)], [np.column_stack([np.ones(len(now)), chances])]
+
+
+def _doubt(curves: Sequence[Curve] | None, knob: int, values: np.ndarray) -> np.ndarray:
+    """Odds by the width of the model's band, against its mean width. A value that was never logged has the most."""
+    if curves is None:
+        return np.ones(values.shape)
+    widths = np.concatenate([(curve.high - curve.low)[curve.logged > 0] for curve in curves])
+    usual = widths[widths > 0].mean() if (widths > 0).any() else 1.0
+    curve = curves[knob]
+    # A model with no evidence of an effect may draw no band at all, which is not certainty.
+    width = np.where((curve.logged > 0) & (curve.high > curve.low).any(), (curve.high - curve.low) / usual, _MOST_ODDS)
+    return np.clip(width, 1 / _MOST_ODDS, _MOST_ODDS)[np.searchsorted(curve.values, nearest(curve.values, values))]

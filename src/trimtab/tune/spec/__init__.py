@@ -1,0 +1,1 @@
+"""The spec of tune: columns, knobs, limits and guardrails."""

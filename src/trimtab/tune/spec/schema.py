@@ -1,0 +1,385 @@
+"""The tune spec: which columns mean what, and what a plan may do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from trimtab.errors import InputError
+from trimtab.io.tables.read import Column, read_table
+from trimtab.io.tables.spec import CommonSpec, Strict, read_spec
+from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.knobs import Knob, Knobs
+from trimtab.tune.spec.method import Method
+from trimtab.tune.spec.objects import PLACEHOLDER, check_template
+
+PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
+
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Files = Annotated[list[Annotated[str, BeforeValidator(str)]], Several]
+Number = Annotated[str, AfterValidator(lambda text: Formula(text).text)]
+Condition = Annotated[str, AfterValidator(lambda text: Formula(text, condition=True).text)]
+Kind = Literal["auto", "number", "text"]
+Hour = Annotated[int, Field(ge=0, le=23)]
+
+
+class Measure(Strict):
+    """A quantity to improve or to guard: a column, or an expression of columns."""
+
+    column: str | None = None
+    expression: Number | None = None
+    goal: Literal["max", "min"]
+    weight: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.column is not None and self.expression is not None:
+            raise ValueError("give column or expression, not both")
+        return self
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "max" else -1
+
+    def inputs(self, name: str) -> list[str]:
+        return Formula(self.expression).numbers if self.expression else [self.column or name]
+
+    def values(self, name: str) -> pl.Expr:
+        return Formula(self.expression).expr if self.expression else pl.col(self.column or name)
+
+
+class Reward(Measure):
+    goal: Literal["max", "min"] = "max"
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if not (self.column or self.expression):
+            raise ValueError('name what to improve, as in column = "throughput", or give an expression')
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.column or str(self.expression)
+
+
+class Guardrail(Measure):
+    """`tolerance` is the relative worsening allowed; `limit` is an absolute level that must not be crossed."""
+
+    tolerance: FiniteFloat = Field(0.0, ge=0)
+    limit: FiniteFloat | None = None
+
+    @property
+    def is_relative(self) -> bool:
+        """A guardrail with a limit and no tolerance may get worse, as far as that limit."""
+        return self.limit is None or "tolerance" in self.model_fields_set
+
+
+class SettingsFiles(Strict):
+    """Settings that are kept apart from the counters."""
+
+    snapshots: Files = Field(default_factory=list)
+    changes: Files = Field(default_factory=list)
+    unit: str | None = None
+    time: str | None = None
+    knob: str = "knob"
+    value: str = "value"
+    old: str | None = None
+    between_snapshots: Literal["keep", "drop"] = "keep"
+
+    @model_validator(mode="after")
+    def _names_files(self) -> Self:
+        if not (self.snapshots or self.changes):
+            raise ValueError("name the files in snapshots, in changes or in both")
+        return self
+
+
+class CounterTable(Strict):
+    """Measured columns that are kept in other files, perhaps at another rate."""
+
+    files: Files = Field(min_length=1)
+    columns: list[str] = Field(min_length=1)
+    combine: Literal["mean", "sum"] = "mean"
+    unit: str | None = None
+    time: str | None = None
+
+
+class RowFilter(Strict):
+    keep: Annotated[list[Condition], Several] = Field(default_factory=list)
+    skip_days: list[date] = Field(default_factory=list)
+    hours: list[Hour] | None = Field(default=None, min_length=1)
+    busy_hours: int | None = Field(default=None, ge=1, le=24)
+    busy_by: str | None = None
+
+
+class Export(Strict):
+    """Where units live in the network's object tree."""
+
+    object: Annotated[str, AfterValidator(check_template)] | None = None
+    namespace: str = "http://www.3gpp.org/ftp/specs/archive/32_series/32.765#eutranNrm"
+    vendor_namespace: str = "urn:trimtab:vendor"
+    vendor_format: str = "1.0"
+    dn_prefix: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    """The side files' contents."""
+
+    space: Knobs
+    neighbours: pl.DataFrame | None = None
+    facts: pl.DataFrame | None = None
+    schedule: pl.DataFrame | None = None
+
+
+class Spec(CommonSpec):
+    unit: str | None = None
+    time: str
+    reward: Reward
+    knobs: dict[str, Knob] = Field(min_length=1, max_length=200)
+    static: list[str] = Field(default_factory=list)
+    counters: list[str] = Field(default_factory=list)
+    guardrails: dict[str, Guardrail] = Field(default_factory=dict)
+    neighbours: Annotated[str, BeforeValidator(str)] | None = None
+    profiles: Annotated[str, BeforeValidator(str)] | None = None
+    static_table: Files = Field(default_factory=list)
+    settings: SettingsFiles | None = None
+    counter_tables: list[CounterTable] = Field(default_factory=list)
+    xml_unit: str | None = None
+    schedule: Files = Field(default_factory=list)
+    propensity: str | None = None
+    rows: RowFilter = RowFilter()
+    frozen: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
+    frozen_where: Condition | None = None
+    max_changes: int | None = Field(default=None, ge=0)
+    served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
+    export: Export = Export()
+    method: Method = Field(default_factory=lambda: Method.model_validate({}))
+
+    _loaded: _Loaded | None = PrivateAttr(None)
+
+    @field_validator("counters")
+    @classmethod
+    def _without_reward(cls, counters: list[str], info: ValidationInfo) -> list[str]:
+        """A drafted spec lists every measured column, and one of them then becomes the reward."""
+        return [name for name in counters if "reward" not in info.data or name != info.data["reward"].column]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        roles = [(self.unit_name, "the unit"), (self.time, "the time"), *((name, "a knob") for name in self.knobs)]
+        others = [(name, "a static fact") for name in self.static] + [(name, "a counter") for name in self.counters]
+        _each_once(roles + others)
+        measured = [(name, "a measured value") for name in self.measured_columns()]
+        _each_once(roles + measured)
+        for name in (self.unit_name, *self.knobs):
+            if name in PLAN_COLUMNS:
+                raise ValueError(
+                    f"'{name}' is a column of the output, so no unit or knob can have that name; rename it"
+                )
+        if self.time in self.column_kinds():
+            raise ValueError(f"the time, '{self.time}', has another use too; pick rows by skip_days or hours")
+        for name in self.fact_kinds():
+            if name in self.knobs:
+                raise ValueError(f"'{name}' changes over time, so it cannot describe a unit; name another column")
+        if self.reward.column is not None and self.reward.column in self.static:
+            raise ValueError(f"'{self.reward.column}' is both the reward and a static fact; remove it from static")
+        if self.reward.column is not None and self.reward.column == self.reward.weight:
+            raise ValueError("the reward cannot be its own weight; remove weight")
+        for name, guardrail in self.guardrails.items():
+            same = guardrail.inputs(name) == [self.reward.column] and not guardrail.expression
+            if same and guardrail.goal != self.reward.goal:
+                raise ValueError(f"[guardrails.{name}] opposes the reward's own goal; guard another column")
+        if self.rows.busy_hours and not (self.rows.busy_by or self.reward.weight):
+            raise ValueError("busy_hours needs a measure of traffic; set busy_by in [rows], or the reward's weight")
+        if self.propensity and self.schedule:
+            raise ValueError("propensity and schedule both give propensities; keep one")
+        return self
+
+    @property
+    def unit_name(self) -> str:
+        """The header of the unit's column in the output."""
+        return self.unit or "unit"
+
+    @property
+    def _side(self) -> _Loaded:
+        return self._loaded or _Loaded(Knobs.of(self.knobs))
+
+    @property
+    def space(self) -> Knobs:
+        return self._side.space
+
+    @property
+    def neighbour_table(self) -> pl.DataFrame | None:
+        """Columns unit, neighbour and weight."""
+        return self._side.neighbours
+
+    @property
+    def fact_table(self) -> pl.DataFrame | None:
+        """The unit's column, and those of `fact_kinds` that the static table has."""
+        return self._side.facts
+
+    @property
+    def schedule_table(self) -> pl.DataFrame | None:
+        """The time in seconds since 1970, the unit, the knobs and `propensity`."""
+        return self._side.schedule
+
+    @property
+    def names_objects(self) -> bool:
+        return bool(self.export.object or any(knob.object for knob in self.knobs.values()))
+
+    def for_output(self) -> CommonSpec:
+        """How to read a file that Trimtab wrote, which has its own encoding and decimal mark whatever the log's."""
+        return CommonSpec(timezone=self.timezone, date_order=self.date_order)
+
+    def tabled_facts(self, units: list[str]) -> pl.DataFrame:
+        """The static table, if there is one, in the order of `units`."""
+        names = pl.DataFrame({self.unit_name: units})
+        table = self.fact_table
+        return names if table is None else names.join(table, self.unit_name, "left", maintain_order="left")
+
+    def object_columns(self) -> list[str]:
+        templates = [self.export.object, *(knob.object for knob in self.knobs.values())]
+        return [name for template in templates for name in PLACEHOLDER.findall(template or "")]
+
+    def measured_columns(self) -> list[str]:
+        """The numeric columns behind the reward, the guardrails and their weights."""
+        measures = [("", self.reward), *self.guardrails.items()]
+        names = [column for name, measure in measures for column in (*measure.inputs(name), measure.weight)]
+        return [name for name in dict.fromkeys([*names, self.rows.busy_by, self.propensity]) if name]
+
+    def row_kinds(self) -> dict[str, Kind]:
+        """The columns that describe a row: measured values, counters, and what filters read."""
+        return _kinds([*self.measured_columns(), *self.counters], [], self.rows.keep)
+
+    def fact_kinds(self) -> dict[str, Kind]:
+        """The columns that describe a unit: static facts, and those that limits and object names use."""
+        knobs = self.knobs.values()
+        texts = self.object_columns() + [knob.shared_by for knob in knobs if knob.shared_by]
+        numbers = [name for knob in knobs for name in (knob.min_column, knob.max_column) if name]
+        used = _kinds(numbers, texts, [self.frozen_where] if self.frozen_where else [])
+        kinds: dict[str, Kind] = {name: used.get(name, "auto") for name in [*self.static, *used]}
+        kinds.pop(self.unit_name, None)
+        return kinds
+
+    def column_kinds(self) -> dict[str, Kind]:
+        """Every column that the spec uses, but for the time."""
+        knobs = {name: "text" if knob.choices else "number" for name, knob in self.knobs.items()}
+        uses = [*self.row_kinds().items(), *self.fact_kinds().items(), *knobs.items(), (self.unit_name, "text")]
+        numbers, texts = ([name for name, kind in uses if kind == wanted] for wanted in ("number", "text"))
+        return {**self.fact_kinds(), **_kinds(numbers, texts, [])}
+
+    def to_meta(self) -> dict[str, Any]:
+        """The spec with its side files, as JSON values."""
+        profiles = self.space.profiles
+        return {
+            "keys": self.model_dump(mode="json", exclude_unset=True),
+            "profiles": None if profiles is None else profiles.tolist(),
+            "neighbours": to_lists(self.neighbour_table),
+            "facts": to_lists(self.fact_table),
+            "schedule": to_lists(self.schedule_table),
+        }
+
+    @classmethod
+    def from_meta(cls, meta: Mapping[str, Any]) -> "Spec":
+        spec = cls.model_validate(meta["keys"])
+        profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
+        space = replace(Knobs.of(spec.knobs), profiles=profiles)
+        spec._loaded = _Loaded(space, *(from_lists(meta.get(name)) for name in ("neighbours", "facts", "schedule")))
+        return spec
+
+
+def _kinds(numbers: list[str], texts: list[str], conditions: list[str]) -> dict[str, Kind]:
+    for formula in (Formula(text, condition=True) for text in conditions):
+        numbers, texts = numbers + formula.numbers, texts + formula.texts
+    for name in sorted(set(texts) & set(numbers)):
+        raise ValueError(f"column '{name}' is used both as text and as a number; put text in quotes where compared")
+    kinds: dict[str, Kind] = dict.fromkeys(numbers, "number")
+    return kinds | dict.fromkeys(texts, "text")
+
+
+def _each_once(roles: list[tuple[str, str]]) -> None:
+    seen: dict[str, str] = {}
+    for name, role in roles:
+        if name in seen:
+            both = f"listed twice as {role}" if seen[name] == role else f"both {seen[name]} and {role}"
+            raise ValueError(f"column '{name}' is {both}; give it one role")
+        seen[name] = role
+
+
+def to_lists(frame: pl.DataFrame | None) -> list[list[Any]] | None:
+    return None if frame is None else [[column.name, column.dtype == pl.String, column.to_list()] for column in frame]
+
+
+def from_lists(columns: list[list[Any]] | None) -> pl.DataFrame | None:
+    if columns is None:
+        return None
+    return pl.DataFrame([pl.Series(name, values, pl.String if text else pl.Float64) for name, text, values in columns])
+
+
+def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
+    """Read a spec with its side files. Settings and counter tables grow with the log, and are read with it."""
+    if isinstance(source, Spec) and source._loaded is not None:
+        return source
+    spec, folder = read_spec(source, Spec)
+
+    def anchored(files: list[str]) -> list[str]:
+        return [str((folder / file).absolute()) for file in files]
+
+    update: dict[str, Any] = {"schedule": anchored(spec.schedule)} if spec.schedule else {}
+    if files := spec.settings:
+        update["settings"] = files.model_copy(
+            update={"snapshots": anchored(files.snapshots), "changes": anchored(files.changes)}
+        )
+    if tables := spec.counter_tables:
+        update["counter_tables"] = [table.model_copy(update={"files": anchored(table.files)}) for table in tables]
+    spec = spec.model_copy(update=update)
+    space = Knobs.of(spec.knobs)
+    if spec.profiles:
+        table = read_table(folder / spec.profiles, space.columns(), spec)
+        space = space.with_profiles(table.frame, table.name)
+    neighbours = _read_neighbours(folder / spec.neighbours, spec) if spec.neighbours else None
+    facts = _read_facts(anchored(spec.static_table), spec) if spec.static_table else None
+    spec._loaded = _Loaded(space, neighbours, facts, _read_schedule(spec, space) if spec.schedule else None)
+    return spec
+
+
+def _read_neighbours(path: Path, spec: Spec) -> pl.DataFrame:
+    columns = [Column("unit", "text"), Column("neighbour", "text"), Column("weight", "number", required=False)]
+    table = read_table(path, columns, spec, key=["unit", "neighbour"])
+    weight = pl.col("weight") if "weight" in table.frame.columns else pl.lit(None, pl.Float64)
+    pairs = table.frame.select("unit", "neighbour", weight=weight.fill_null(1.0)).drop_nulls()
+    for unit, neighbour, value in pairs.filter(pl.col("weight") < 0).head(1).rows():
+        raise InputError(f"{table.name}: the weight of '{neighbour}' on '{unit}' is {value:g}. Use 0 or more.")
+    return pairs.filter(pl.col("unit") != pl.col("neighbour"), pl.col("weight") > 0).sort("unit", "neighbour")
+
+
+def _read_schedule(spec: Spec, space: Knobs) -> pl.DataFrame:
+    columns = [
+        Column(spec.time, "time"),
+        Column(spec.unit_name, "text"),
+        *space.columns(),
+        Column("propensity", "number"),
+    ]
+    frame = read_table(spec.schedule, columns, spec.for_output(), key=[spec.time, spec.unit_name]).frame
+    return frame.with_columns(pl.col(spec.time).dt.epoch("s").cast(pl.Float64))
+
+
+def _read_facts(files: list[str], spec: Spec) -> pl.DataFrame:
+    columns = [Column(spec.unit_name, "text")]
+    wanted = {*spec.fact_kinds(), *_kinds([], [], spec.rows.keep)} - {spec.unit_name, *spec.knobs}
+    columns += [Column(name, kind, required=False) for name, kind in spec.column_kinds().items() if name in wanted]
+    frame = read_table(files, columns, spec, key=[spec.unit_name]).frame.drop_nulls(spec.unit_name)
+    return frame.sort(spec.unit_name)

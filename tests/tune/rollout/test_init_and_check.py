@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from trimtab import tune
+from trimtab.errors import InputError
+from trimtab.sim import cells, synthetic
+from trimtab.tune.data.gather import gather
+from trimtab.tune.spec.schema import load_spec
+
+
+@pytest.mark.parametrize("policy", ["random", "rare", "fixed"])
+def test_on_the_simulator_only_the_reward_is_left_to_name(cli, tmp_path, policy):
+    world = cells.simulate(30, 3, policy)
+    [log], path = world.write(tmp_path).logs, tmp_path / "draft.toml"
+    assert cli("tune", "init", log, "--out", path).status == 0
+    assert "name what to improve" in cli("tune", "check", log, "--spec", path).err
+    path.write_text(path.read_text().replace('column = ""', 'column = "throughput"'))
+    spec, true = load_spec(path), world.spec
+    assert (spec.unit, spec.time, spec.static, list(spec.knobs)) == (
+        "cell",
+        "time",
+        true["static"],
+        list(true["knobs"]),
+    )
+    assert (spec.counters, spec.reward.weight) == ([*true["counters"], "drop_rate"], "users")
+    gathered = gather(log, spec)
+    assert spec.space.is_listed(gathered.rows().settings).all() and gathered.neighbours is not None
+    assert cli("tune", "init", log, "--out", path).status == 2
+
+
+def test_awkward_columns_make_a_spec_that_loads(tmp_path):
+    rng, hours = np.random.default_rng(0), np.tile(np.arange(72), 4)
+    frame = pl.DataFrame(
+        {
+            "when": pl.Series(hours * 3_600_000).cast(pl.Datetime("ms")),
+            "id": np.repeat([11, 12, 13, 14], 72),
+            'say "a"\n[b]': np.where(hours < 30, "on", "off"),
+            "rare faults": rng.random(288) < 0.03,
+            "y": rng.random(288),
+        }
+    ).cast({"rare faults": pl.Int64})
+    tune.draft_spec(frame, reward="y").write(tmp_path / "spec.toml")
+    spec = load_spec(tmp_path / "spec.toml")
+    assert (spec.unit, spec.counters, spec.space.choices) == ("id", ["rare faults"], [["off", "on"]])
+    with pytest.raises(InputError, match="--time"):
+        tune.draft_spec(frame.drop("when"))
+
+
+def test_check_names_what_is_wrong_with_a_log(tmp_path, browser):
+    world = synthetic.simulate("smooth", 40, 6, "random", knobs=6)
+    day = pl.col("time").dt.day()
+    log = world.log.with_columns(
+        knob_2=pl.col("knob_1"),
+        knob_3=pl.lit(1),
+        knob_4=day // 2,
+        bits=pl.col("reward") * 3600,
+        strain=pl.when(day > 3).then("strain"),
+    ).filter((pl.col("unit") != "U07") | (day != 4))
+    found = tune.check_log(log, world.spec | {"counters": ["users", "bits", "strain"]})
+    assert (found.together, found.leaks) == ([("knob_1", "knob_2")], ["bits"])
+    assert found.knobs["detectable_gain"].is_null().to_list() == [True, True, True, True, False, False]
+    for words in (
+        "speak for them: 'knob_3'",
+        "from drift: 'knob_4'",
+        "24 rows",
+        "1 d, in 'U07'",
+        "'strain' is missing in 3",
+    ):
+        assert words in str(found)
+    found.write(tmp_path / "check")
+    assert json.loads((tmp_path / "check/summary.json").read_text())["smallest_gain"] == found.smallest_gain
+    assert "move together" in browser(tmp_path / "check/report.html").inner_text("body")
+
+
+def test_counters_that_leak_only_together(world):
+    seconds = np.exp(np.random.default_rng(0).normal(size=len(world.log)))
+    log = world.log.with_columns(seconds=seconds, bits=pl.col("reward") * seconds)
+    found = tune.check_log(log, world.spec | {"counters": ["users", "bits", "seconds"]})
+    assert (found.leaks, found.smallest_gain) == (["bits", "seconds"], None)
+    assert "tune explore" in found.verdict
+
+
+def test_the_detectable_gain_matches_the_scatter_of_estimates():
+    """Where knobs do nothing, what a plain regression finds is noise, and 2.8 of its spreads can be detected."""
+    slopes, said = [], []
+    for seed in range(8):
+        world = synthetic.simulate("none", 40, 5, "random", seed)
+        knobs, days = (
+            list(world.spec["knobs"]),
+            world.log.group_by("unit", pl.col("time").dt.day()).agg(pl.col("^knob.*|reward$").mean()),
+        )
+        own = days.select(
+            "time",
+            pl.col(knobs) - pl.col(knobs).mean().over("unit"),
+            y=pl.col("reward") / pl.col("reward").mean().over("unit"),
+        )
+        x, y = own.select(knobs).to_numpy(), own.select(pl.col("y") - pl.col("y").mean().over("time"))["y"].to_numpy()
+        slopes += list(np.linalg.lstsq(x, y)[0] * 2 * x.std(axis=0))
+        said += tune.check_log(world.log, world.spec).knobs["detectable_gain"].to_list()
+    assert np.mean(said) == pytest.approx(2.8 * np.std(slopes), rel=0.3)
