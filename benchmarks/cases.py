@@ -2,7 +2,9 @@
 
 cells-POLICY-SIZE         the simulated network; the policy `rural` is `random` on rural terrain
 fleet-FORM-POLICY-SIZE    a synthetic fleet
+drawn-SIZE                a fleet whose form the seed draws
 lte, x264                 measured sweeps, made and scored by referee/sweeps.py beside the TRIMTAB_DATA folder
+smooth, rough             fleets of 2,945 units, made and scored by referee/fleets.py there
 """
 
 import importlib.util
@@ -17,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from trimtab.io.store.atomic import new_file
-from trimtab.sim import cells, synthetic
+from trimtab.sim import cells, drawn, synthetic
 from trimtab.sim.world import World
 
 CACHE = Path("out/compare")
@@ -27,6 +29,7 @@ GROUPS = {
     "large": [f"cells-{policy}-2945" for policy in _POLICIES],
     "fleets": [f"fleet-{form}-habits-300" for form in synthetic.FORMS] + ["fleet-lopsided-campaign-300"],
     "sweeps": ["lte", "x264"],
+    "referee": ["smooth", "rough"],
 }
 
 
@@ -58,6 +61,8 @@ class Simulated(Case):
                 return cells.simulate(int(size), policy=policy, seed=self.seed)
             case ["fleet", form, policy, size]:
                 return synthetic.simulate(form, int(size), policy=policy, seed=self.seed)
+            case ["drawn", size]:
+                return drawn.simulate(int(size), self.seed)
         sys.exit(f"There is no world called {self.name}.\n{__doc__}")
 
     def write(self) -> None:
@@ -104,18 +109,39 @@ class Measured(Case):
         return _sweep(self.name).score(plan, self.seed)
 
 
+class Refereed(Case):
+    @cached_property
+    def fleet(self):
+        script = _referee("fleets")
+        return script.Fleet(2945, seed=self.seed) if self.name == "smooth" else script.RoughFleet(2945, self.seed + 200)
+
+    def write(self) -> None:
+        if not self.spec.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.fleet.write(self.folder)
+
+    def score(self, plan: pl.DataFrame) -> dict[str, float]:
+        return self.fleet.score(plan)
+
+
+@cache
+def _referee(name: str):
+    script = Path(os.environ.get("TRIMTAB_DATA", ".")).resolve().parent / "referee" / f"{name}.py"
+    if "TRIMTAB_DATA" not in os.environ or not script.exists():
+        sys.exit(f"This world needs TRIMTAB_DATA to name the data folder, with referee/{name}.py beside it.")
+    spec = importlib.util.spec_from_file_location(name, script)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 @cache
 def _sweep(name: str):
-    script = Path(os.environ.get("TRIMTAB_DATA", ".")).resolve().parent / "referee" / "sweeps.py"
-    if "TRIMTAB_DATA" not in os.environ or not script.exists():
-        sys.exit(f"{name} needs TRIMTAB_DATA to name the data folder, with referee/sweeps.py beside it.")
-    spec = importlib.util.spec_from_file_location("sweeps", script)
-    module = sys.modules["sweeps"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return getattr(module, name)()
+    return getattr(_referee("sweeps"), name)()
 
 
-def load_case(name: str, seed: int) -> Simulated | Measured:
-    case = (Measured if name in GROUPS["sweeps"] else Simulated)(name, seed)
+def load_case(name: str, seed: int) -> Simulated | Measured | Refereed:
+    kind = Measured if name in GROUPS["sweeps"] else Refereed if name in GROUPS["referee"] else Simulated
+    case = kind(name, seed)
     case.write()
     return case

@@ -49,6 +49,7 @@ class Score:
 class World:
     truth: Truth
     days: tuple[Day, ...]
+    daily: bool = False  # the log has a row a day, of the hours' means
 
     @classmethod
     def from_history(cls, truth: Truth, history: Sequence[Settings], seed: int) -> "World":
@@ -90,12 +91,17 @@ class World:
             running = np.repeat(np.arange(len(held)), [len(span) for span in spans])
             by_knob = np.stack(held, axis=2).transpose(1, 0, 2)
             stamps = np.tile(int(START.timestamp()) + 3600 * hours, len(self.units)) * 1_000_000
-            yield rows.select(
+            hourly = rows.select(
                 pl.Series("time", stamps).cast(pl.Datetime("us", "UTC")),
                 pl.all(),
                 *self._knob_columns([values[:, running].ravel() for values in by_knob]),
                 *(pl.Series(name, values.ravel()) for name, values in measured.items()),
             )
+            if self.daily:
+                means = {name: values.mean(axis=1).round(5) for name, values in measured.items()}
+                yield hourly.gather_every(24).with_columns(**means)
+            else:
+                yield hourly
 
     def write(self, folder: Path | str, parquet: bool = False) -> Files:
         """Write spec.toml, any neighbours.csv, and log.csv or, as Parquet, a file a day with little memory."""
