@@ -1,0 +1,319 @@
+"""Values that cannot be real: error codes, wrapped counters, other units, dead meters and stray dates.
+
+A column is judged against each unit's own level, on a log scale, so a unit that is simply large stays in. What a
+setting may have caused stays in too, and a value on the harmful side needs more evidence than any other.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from trimtab.errors import InputError
+
+# What equipment writes for "no value": the ends of integer types, and rows of nines.
+_CODES = [2.0**bits - less for bits in (8, 15, 16, 24, 31, 32, 63, 64) for less in (0, 1, 2)] + [
+    round(10.0**digits - less, 2) for digits in range(2, 13) for less in (1, 0.1, 0.01)
+]
+_CODE_MARGIN = 3  # a code is this many times the unit's ninth decile; nearer than that, it may be a reading
+_JUMP = np.log(6)  # under the smallest common change of units, bits to bytes
+_JUMP_STDS = 5  # a normal series moves so far once in two million steps
+_SPIKE = np.log(30)  # a lone value below this moves a day's mean about as much as a real event can
+_TAIL_GAP = np.log(5)  # a real tail is continuous: it has no empty band this wide
+_PERCENT = np.log(50)  # with room for noise, the factor of 100 between a share and a percentage
+_PREFIX = np.log(400)  # and the factor of 1,000 between metric prefixes
+_ABSURD = np.log(3000)  # rare events and timeouts reach a thousand times the usual level, but hardly more
+_RUN = 3  # rows that make a stretch rather than a spike
+_LONG_RUN = 24  # a day of hourly rows: longer than a burst or a night
+_EPISODES = 2  # more than this in one unit is a rhythm, such as nights or weekends
+_HABIT = 5  # so many brief dips or peaks show that a column has them by nature, so that only a long one stands out
+_RARE = 0.1  # of a column: values of the other sign, or zeros, are then exceptions
+_AMBIGUOUS = 0.4  # of a column in other units: neither part is then clearly the right one
+_FLEET = 5  # units that it takes to speak of what most units do
+_MOST = 0.8
+_P_VALUE = 0.01
+_SAMPLE = 20_000  # rows that give a spread to within a percent or two
+_STRAY_GAP = 7 * 86_400  # a shorter silence is an outage
+_STRAY_SHARE = 0.02  # more rows than this beyond a gap are a second period of the log
+
+
+class Fault(IntEnum):
+    NONE = 0
+    CODE = 1
+    SPIKE = 2
+    OTHER_UNITS = 3
+    DEAD = 4
+
+    @property
+    def reason(self) -> str:
+        """Completes "the value is ..."."""
+        return (
+            "real",
+            "an error code",
+            "far beyond all others, as from a wrapped counter",
+            "in other units",
+            "in a run of zeros, as from a dead meter",
+        )[self]
+
+
+class AmbiguousValues(InputError):
+    """Screening cannot tell the real values from the others. The caller adds the file, the place and the remedy."""
+
+    def __init__(self, why: str, row: int) -> None:
+        super().__init__(why)
+        self.why, self.row = why, row
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The layout that a table's columns share. Rows are sorted by unit and then by time.
+
+    `settings` holds whatever was set on purpose and may have caused a value: knobs, tariff shares, a trial's arm.
+    """
+
+    unit: Int[np.ndarray, " rows"]
+    time: Int[np.ndarray, " rows"]
+    settings: Float[np.ndarray, "rows knobs"] | None = None
+
+    def faults(
+        self, values: Float[np.ndarray, " rows"], worse: int = 0, ratio: bool = True
+    ) -> Int[np.ndarray, " rows"]:
+        """Each value's `Fault`; a missing one has none. Raises `AmbiguousValues`.
+
+        `worse` is 1 where a rise is harm, -1 where a fall is, and 0 for neither. `ratio` is false for a scale whose
+        zero is arbitrary, such as degrees Celsius: only codes, spikes and long runs of zeros are then looked for.
+        """
+        faults = np.zeros(len(values), np.int8)
+        faults[np.isinf(values)] = Fault.SPIKE
+        values = np.where(faults, np.nan, values) if faults.any() else np.ascontiguousarray(values)
+        if not np.fmax.reduce(np.abs(values), initial=0) > 0:
+            return faults
+        if len(codes := self._codes(values, ratio)):
+            self._refuse_failures(values, codes, worse)
+            faults[codes], values = Fault.CODE, values.copy()
+            values[codes] = np.nan
+        above, below = np.count_nonzero(values > 0), np.count_nonzero(values < 0)
+        if below > above:
+            values, worse = -values, -worse
+        ratio = ratio and bool(min(above, below) <= _RARE * (above + below))
+        faults[self._dead(values, _RUN if ratio else _LONG_RUN)] = Fault.DEAD
+        if above + below > _RUN:
+            spikes, stretches = self._off_scale(values, worse, ratio)
+            faults[spikes], faults[stretches] = Fault.SPIKE, Fault.OTHER_UNITS
+        return faults
+
+    @cached_property
+    def _group(self) -> Int[np.ndarray, " rows"]:
+        return np.cumsum(_starts(self.unit)) - 1
+
+    @cached_property
+    def _segment(self) -> Int[np.ndarray, " rows"]:
+        """Numbers the runs of one setting in one unit."""
+        assert self.settings is not None
+        known = np.nan_to_num(self.settings)
+        return np.cumsum(_starts(self.unit) | np.append(True, (known[1:] != known[:-1]).any(axis=1))) - 1
+
+    def _codes(self, values: np.ndarray, ratio: bool) -> Int[np.ndarray, " codes"]:
+        ordered = np.sort(values)
+        listed = np.array([-1, -9, *_CODES, *np.negative(_CODES)], values.dtype)
+        count, near = (
+            np.searchsorted(ordered, listed + reach, "right") - np.searchsorted(ordered, listed - reach)
+            for reach in (0, 2)
+        )
+        listed = listed[(count > 0) & ((2 * count > near) | (listed < 0))]
+        if not len(listed):
+            return np.empty(0, int)
+        coded = np.isin(values, listed)
+        rows, others = np.flatnonzero(coded), np.flatnonzero(~coded & (np.abs(values) > 0))
+        found = values[rows]
+        if not len(others):
+            return rows[np.abs(found) >= 999]
+        sizes = np.log(np.abs(values[others]))
+        usual = _quantiles(sizes, self._group[others], self._group[-1] + 1, 0.9)
+        usual = np.where(np.isnan(usual), np.nanmedian(usual), usual)[self._group[rows]]
+        # A score of -1 or 1 is no code. Elsewhere, a lone negative value among counts or rates is one.
+        unsigned = ratio and (values[others] < 0).mean() < _RARE / 100 and sizes.any()
+        return rows[(np.log(np.abs(found) / _CODE_MARGIN) > usual) | (unsigned & (found < 0))]
+
+    def _refuse_failures(self, values: np.ndarray, codes: np.ndarray, worse: int) -> None:
+        """A code that some settings give in place of a reading may stand for a failure, which is harm."""
+        if not worse or self.settings is None:
+            return
+        segment = self._segment
+        filled = codes[(2 * np.bincount(segment[codes])[segment[codes]] > np.bincount(segment)[segment[codes]])]
+        first = filled[_starts(self._group[filled])]
+        if len(first) >= _FLEET and not self._is_fleetwide(first).any() and self._p_value(first) < _P_VALUE**2:
+            raise AmbiguousValues(
+                f"it is {values[first[0]]:g} under certain settings only, so that code may stand for a failure",
+                int(first[0]),
+            )
+
+    def _dead(self, values: np.ndarray, shortest: int) -> Int[np.ndarray, " dead"]:
+        if np.count_nonzero(values == 0) < shortest:
+            return np.empty(0, int)
+        rows = np.flatnonzero(~np.isnan(values))
+        zero, group = values[rows] == 0, self._group[rows]
+        begins = np.flatnonzero(_starts(zero) | _starts(group))
+        length, dead, of = np.diff(begins, append=len(rows)), zero[begins], group[begins]
+        runs, zeros, live = (np.bincount(of, each)[of] for each in (dead, dead * length, ~dead * length))
+        seldom = (live > _LONG_RUN * runs) & (zeros < _RARE * live)
+        once = (runs <= _EPISODES) & (live > _RUN * runs)
+        if np.count_nonzero(dead & (length < _RUN)) >= _HABIT:
+            shortest = _LONG_RUN
+        dead &= (length >= shortest) & (seldom | once) & (zero.mean() < 0.5)
+        dead[dead] = ~self._is_caused(rows, begins[dead], length[dead])
+        return rows[np.repeat(dead, length)]
+
+    def _off_scale(self, values: np.ndarray, worse: int, ratio: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of spikes, and of stretches in other units: change points of the log of the magnitude."""
+        rows = np.flatnonzero(np.abs(values) > 0)
+        if len(rows) < len(values):
+            values, group = values[rows], self._group[rows]
+        else:
+            group = self._group
+        size, new = np.log(np.abs(values)), _starts(group)
+        step = np.abs(np.diff(size, prepend=size[:1]))
+        step[new] = 0
+        noise = _JUMP_STDS * 1.4826 * float(np.median(step[:: 1 + len(step) // _SAMPLE]))
+        firsts = np.flatnonzero(new)
+        means = np.add.reduceat(size, firsts) / np.diff(firsts, append=len(size))
+        if step.max() < max(_JUMP, min(noise, _SPIKE)) and np.ptp(means) < _PREFIX and values.min() > 0:
+            return rows[:0], rows[:0]
+
+        begins = np.flatnonzero(new | (step > _JUMP))
+        length, of = np.diff(begins, append=len(size)), group[begins]
+        levels = np.add.reduceat(size.astype(float), begins) / length
+        usual = _quantiles(size, group, self._group[-1] + 1, 0.5)
+        fleet = np.nanmedian(usual)
+        # Where most of a unit's rows are in other units, its level is that of the rows that look like the fleet's.
+        # The same goes for a unit that was harmed for most of the time.
+        apart = np.where(np.sign(usual[of] - levels) == worse, _JUMP, _PREFIX)
+        better = (
+            (np.abs(usual[of] - levels) > apart)
+            & (np.abs(levels - fleet) < np.abs(usual[of] - fleet) / 2)
+            & (length >= _RUN)
+        )
+        usual[of[better]] = levels[better]
+        offset = levels - usual[of]
+
+        harm = np.sign(offset) == worse
+        least = np.where(harm, np.where(length >= _LONG_RUN, _PERCENT, _PREFIX), _JUMP)
+        off = (np.abs(offset) > np.maximum(least, min(noise, _PREFIX))) & (length >= _RUN) & ratio
+        thousands = np.abs(np.abs(offset) / np.log(1000) - np.maximum(1, np.round(np.abs(offset) / np.log(1000)))) < 0.1
+        off &= (np.bincount(of, off)[of] <= _EPISODES) | (off.any() and thousands[off].mean() > _MOST)
+        certain = (offset > np.where(harm, _ABSURD, _PREFIX)) | ((offset < -_PREFIX) & (worse > 0))
+        if np.count_nonzero((np.abs(offset) > _SPIKE) & (length < _RUN)) >= _HABIT:
+            off &= certain | (length >= _LONG_RUN)
+        asked = off & ~certain
+        off[asked] = ~self._is_caused(rows, begins[asked], length[asked])
+        stretch = np.repeat(off, length) | (_other_scale(usual)[group] & ratio)
+        if stretch.mean() > _AMBIGUOUS:
+            distance = abs(np.median(size[stretch]) - np.median(size[~stretch]))
+            raise AmbiguousValues(
+                f"{stretch.mean():.0%} of its values differ from the rest by a factor of about "
+                f"{float(f'{np.exp(distance):.2g}'):,.0f}, as if they were in other units",
+                int(rows[stretch.argmax()]),
+            )
+
+        residual = np.where(stretch, 0, size - usual[group])
+        harmful = np.sign(values) == worse
+        spike = residual > np.maximum(_end_of_tail(residual), np.where(harmful & (values > 0), _ABSURD, _SPIKE))
+        if ratio and worse >= 0:
+            spike |= -residual > max(_end_of_tail(-residual), _PREFIX)
+            if (values < 0).any() and np.median(residual[values < 0]) > -np.log(2):  # no tail that crosses zero
+                spike |= values < 0
+        begins = np.flatnonzero(_starts(spike) | new)
+        length, kept = np.diff(begins, append=len(size)), spike[begins]
+        kept &= np.abs(residual[begins]) < np.where(harmful[begins] & (values[begins] > 0), 2 * _PREFIX, _PREFIX)
+        kept[kept] = self._is_caused(rows, begins[kept], length[kept])
+        return rows[spike & ~np.repeat(kept, length)], rows[stretch]
+
+    def _is_caused(self, rows: np.ndarray, begins: np.ndarray, length: np.ndarray) -> Bool[np.ndarray, " episodes"]:
+        """Which runs of `rows` a setting may have caused: they came and went with one, or they follow a knob."""
+        if self.settings is None or not len(begins):
+            return np.zeros(len(begins), bool)
+        first, last, segment = rows[begins], rows[begins + length - 1], self._segment
+        before, after = rows[np.maximum(begins - 1, 0)], rows[np.minimum(begins + length, len(rows) - 1)]
+        # A setting may change inside a row, or take one to act.
+        came = (segment[rows[np.maximum(begins - 1 - (length >= _RUN), 0)]] != segment[first]) | (begins == 0)
+        went = (segment[after] != segment[last]) | (after == last)
+        caused = came & went & (segment[last] - segment[first] < _EPISODES)
+        wide = self._is_fleetwide(first)
+        if not wide.all() and self._p_value(first[~wide]) < _P_VALUE:
+            caused[:] = True
+        if wide.any():  # Only a knob that all units moved to one value can do the same to all of them at once.
+            now, then = self.settings[first[wide]], self.settings[before[wide]]
+            moved = (now != then) | (self.unit[before[wide]] != self.unit[first[wide]])[:, None]
+            alike = (moved & (now == np.median(now, axis=0))).mean(axis=0) > _MOST
+            caused[wide] = (alike & (np.ptp(np.nan_to_num(self.settings), axis=0) > 0)).any()
+        return caused
+
+    def _is_fleetwide(self, first: np.ndarray) -> Bool[np.ndarray, " episodes"]:
+        _, which, count = np.unique(self.time[first], return_inverse=True, return_counts=True)
+        return count[which] >= max(_FLEET, _MOST * (self._group[-1] + 1))
+
+    def _p_value(self, rows: np.ndarray) -> float:
+        """Rank tests of location and of spread, with Bonferroni's correction: do `rows` sit at special settings?"""
+        from scipy.special import ndtr
+
+        assert self.settings is not None
+        rows = rows[_starts(self._segment[rows])]
+        everywhere = np.nan_to_num(self.settings[:: 1 + len(self.settings) // _SAMPLE])
+        scores = []
+        for column, own in zip(np.sort(everywhere, axis=0).T, np.nan_to_num(self.settings[rows]).T, strict=True):
+            null, seen = (
+                (np.searchsorted(column, each) + np.searchsorted(column, each, "right")) / len(column) - 1
+                for each in (column, own)
+            )
+            for power in (1, 2):
+                if (std := np.std(null**power)) > 1e-9:
+                    scores.append(abs(np.mean(seen**power) - np.mean(null**power)) / std * np.sqrt(len(rows)))
+        return float(2 * len(scores) * ndtr(-max(scores))) if scores and len(rows) > _EPISODES else 1.0
+
+
+def is_code(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    """Whether each value is one that equipment writes for "no value". Ask this only of values that are out of range."""
+    return np.isin(np.abs(values), _CODES) | (values == -1) | (values == -9)
+
+
+def stray_times(
+    time: Int[np.ndarray, " rows"], count: Int[np.ndarray, " rows"] | None = None
+) -> Bool[np.ndarray, " rows"]:
+    """The few times, in seconds, that a long silence parts from all the rest. `count` is the rows at each."""
+    times, which = np.unique(time, return_inverse=True)
+    if len(times) <= _RUN:
+        return np.zeros(len(time), bool)
+    rows, gaps = np.bincount(which, count), np.diff(times)
+    block = np.append(0, np.cumsum(gaps > max(_STRAY_GAP, 10 * np.median(gaps))))
+    held = np.bincount(block, rows)
+    main = np.flatnonzero((held > max(_STRAY_SHARE * held.sum(), 1)) | (held == held.max()))
+    return ((block < main[0]) | (block > main[-1]))[which]
+
+
+def _starts(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def _quantiles(size: np.ndarray, group: np.ndarray, groups: int, share: float) -> Float[np.ndarray, " groups"]:
+    """By one sort, as the log of a float is always within 1,000 of zero. NaN for an empty group."""
+    count = np.bincount(group, minlength=groups)
+    at = np.minimum(np.cumsum(count) - count + ((count - 1) * share).astype(int), len(size) - 1)
+    return np.where(count > 0, np.sort(group * 2000.0 + size)[at] - np.arange(groups) * 2000.0, np.nan)
+
+
+def _end_of_tail(residual: np.ndarray) -> float:
+    tail = np.append(0, np.sort(residual[residual > _TAIL_GAP / 2]))
+    gaps = np.flatnonzero(np.diff(tail) > _TAIL_GAP)
+    return float(tail[gaps[0]]) if len(gaps) else np.inf
+
+
+def _other_scale(level: Float[np.ndarray, " groups"]) -> Bool[np.ndarray, " groups"]:
+    """The smaller of two clusters of whole units that lie a metric prefix apart, with nothing between them."""
+    known = np.sort(level[~np.isnan(level)])
+    if len(known) >= 2 * _FLEET:
+        cut = int(np.diff(known).argmax()) + 1
+        if known[cut] - known[cut - 1] > _SPIKE and np.median(known[cut:]) - np.median(known[:cut]) > _PREFIX:
+            return level >= known[cut] if 2 * cut >= len(known) else level < known[cut]
+    return np.zeros(len(level), bool)
