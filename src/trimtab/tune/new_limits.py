@@ -9,7 +9,7 @@ from trimtab.tune.spec.method import SEARCH_KEYS, Method
 from trimtab.tune.spec.schema import Spec, load_spec
 
 # These say what the rows mean. The other keys are limits, or say where files are and how they are saved.
-_LEARNED = ("unit", "time", "timezone", "stamp", "reward", "static", "counters", "rows")
+_LEARNED = ("unit", "time", "timezone", "stamp", "reward", "static", "counters", "counter_roles", "rows")
 
 
 def with_new_limits(fitted: Spec, source: str | Path | Mapping[str, Any] | Spec) -> Spec:

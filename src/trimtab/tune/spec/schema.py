@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from trimtab.errors import InputError
+from trimtab.io.tables.names import suggest
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.spec import CommonSpec, Strict, read_spec
 from trimtab.tune.spec.expression import Formula
@@ -152,6 +153,7 @@ class Spec(CommonSpec):
     knobs: dict[str, Knob] = Field(min_length=1, max_length=200)
     static: list[str] = Field(default_factory=list)
     counters: list[str] = Field(default_factory=list)
+    counter_roles: dict[str, Literal["effect", "cause", "neutral"]] = Field(default_factory=dict)
     guardrails: dict[str, Guardrail] = Field(default_factory=dict)
     neighbours: Annotated[str, BeforeValidator(str)] | None = None
     profiles: Annotated[str, BeforeValidator(str)] | None = None
@@ -202,6 +204,10 @@ class Spec(CommonSpec):
             same = guardrail.inputs(name) == [self.reward.column] and not guardrail.expression
             if same and guardrail.goal != self.reward.goal:
                 raise ValueError(f"[guardrails.{name}] opposes the reward's own goal; guard another column")
+        for name in self.counter_roles:
+            if name not in self.counters:
+                hint = suggest(name, self.counters)
+                raise ValueError(f"[counter_roles] has '{name}', which is not in counters; list it there.{hint}")
         if self.rows.busy_hours and not (self.rows.busy_by or self.reward.weight):
             raise ValueError("busy_hours needs a measure of traffic; set busy_by in [rows], or the reward's weight")
         if self.propensity and self.schedule:
