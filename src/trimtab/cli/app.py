@@ -79,10 +79,11 @@ def main() -> None:
 
 def _cache_compiled_code() -> None:
     """Through the environment, which JAX reads if and when it is imported."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "trimtab" / "jax"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "trimtab" / "jax"
     try:
+        cache = cache.expanduser()
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
+    except (OSError, RuntimeError):  # a user with no home, or one that cannot be written to
         return
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

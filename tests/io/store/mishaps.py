@@ -14,6 +14,7 @@ from pathlib import Path
 from trimtab.io.store import atomic
 
 OUT = Path("out")
+PLAN = atomic.FileKind("plan", lambda path: True)
 RUNS = {"old": ["plan", "summary", "stale"], "new": ["plan", "summary", "report"]}
 
 
@@ -22,7 +23,7 @@ def text(run):
 
 
 def write_file(run):
-    with atomic.new_file(OUT / "plan") as temporary, temporary.open("w") as file:
+    with atomic.new_file(OUT / "plan", PLAN) as temporary, temporary.open("w") as file:
         file.write(text(run)[:3000])
         file.flush()
         file.write(text(run)[3000:])

@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from trimtab.errors import InputError
-from trimtab.io.store.atomic import mark_as_input, new_file, new_folder
+from trimtab.io.store.atomic import FileKind, file_digest, new_file, new_folder
+
+NOTE = FileKind("note", lambda path: path.read_text().startswith("note"))
 
 
-def write_run(folder, kind="plan", **files):
-    with new_folder(folder, kind) as temporary:
+def write_run(folder, kind="plan", sources=None, **files):
+    with new_folder(folder, kind, sources) as temporary:
         for name, text in files.items():
             (temporary / name).write_text(text)
 
@@ -34,24 +36,62 @@ def test_a_run_replaces_the_last_and_leaves_the_users_files(out):
     write_run(out, plan="1", stale="1", edited="1", model="1")
     (out / "notes").write_text("mine")
     (out / "edited").write_text("mine")
-    mark_as_input(out / "model")
-    write_run(out, plan="2")
+    write_run(out, sources={"model": file_digest(out / "model")}, plan="2")
     assert contents(out) == {"plan": "2", "notes": "mine", "edited": "mine", "model": "1"}
     assert not list(out.resolve().parent.rglob(".trimtab-unfinished*"))
 
 
 def test_a_model_that_was_kept_as_input_is_still_replaced_by_the_next_fit(out):
     write_run(out, plan="1", model="1")
-    mark_as_input(out / "model")
-    write_run(out, plan="2")
+    write_run(out, sources={"model": file_digest(out / "model")}, plan="2")
     write_run(out, plan="3", model="3")
     assert contents(out) == {"plan": "3", "model": "3"}
+
+
+def test_no_other_model_stays_beside_a_plan(out):
+    write_run(out, plan="1", model="1")
+    write_run(out, sources={"model": "another digest"}, plan="2")
+    assert contents(out) == {"plan": "2"}
+    (out / "model").write_text("put here by hand")
+    with pytest.raises(InputError, match="model: the folder's last run did not write"):
+        write_run(out, sources={"model": ""}, plan="3")
+    assert contents(out) == {"plan": "2", "model": "put here by hand"}
+
+
+@pytest.mark.parametrize("kind", ["trial", "plan"])
+def test_a_trial_is_never_replaced(out, kind):
+    write_run(out, "trial", arms="1")
+    write_run(out, "trial", arms="1")
+    with pytest.raises(InputError, match=r"holds another.*trial"):
+        write_run(out, kind, arms="2")
+    assert contents(out) == {"arms": "1"}
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_file_replaces_only_its_own_kind_or_an_empty_one(tmp_path, monkeypatch, hard_links):
+    def write(text, replaces):
+        with new_file(tmp_path / "file", replaces) as temporary:
+            temporary.write_text(text)
+
+    def no_link(*arguments):
+        raise PermissionError
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", no_link)
+    write("", None)
+    write("note 1", None)
+    with pytest.raises(InputError, match="exists and is not overwritten"):
+        write("note 2", None)
+    write("log", NOTE)
+    with pytest.raises(InputError, match="not an earlier note"):
+        write("note 3", NOTE)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["log"]
 
 
 def test_what_would_destroy_something_is_refused(out):
     write_run(out, plan="1")
     (out / "spec").write_text("mine")
-    with pytest.raises(InputError, match="spec: Trimtab did not write this file"):
+    with pytest.raises(InputError, match="spec: the folder's last run did not write this file"):
         write_run(out, plan="2", spec="2")
     with pytest.raises(InputError, match="another command's output"):
         write_run(out, "evaluation", summary="2")
@@ -71,8 +111,9 @@ def test_a_manifest_cannot_reach_outside_its_folder(tmp_path):
 
 def test_a_new_file_keeps_links_and_permissions(tmp_path):
     (tmp_path / "real").touch(0o600)
+    (tmp_path / "real").write_text("note")
     (tmp_path / "link").symlink_to("real")
-    with new_file(tmp_path / "link") as temporary:
+    with new_file(tmp_path / "link", NOTE) as temporary:
         temporary.write_text("new")
     assert (tmp_path / "link").is_symlink()
     assert ((tmp_path / "real").read_text(), (tmp_path / "real").stat().st_mode & 0o777) == ("new", 0o600)
@@ -85,7 +126,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 
 
 def test_a_file_that_appears_meanwhile_is_not_overwritten(tmp_path):
-    with pytest.raises(InputError, match="exists"), new_file(tmp_path / "state", overwrite=False) as temporary:
+    with pytest.raises(InputError, match="exists"), new_file(tmp_path / "state", None) as temporary:
         temporary.write_text("second")
         (tmp_path / "state").write_text("first")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]

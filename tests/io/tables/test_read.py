@@ -176,6 +176,19 @@ def test_the_spec_settles_encoding_and_decimal_mark(saved):
         read(saved('cell,kwh\na,"1,234"\n'), columns, [])
 
 
+@pytest.mark.parametrize(
+    ("decimal", "users", "other"), [(",", "1.234", "0.5"), (".", "1,234", "0,5"), (",", "1.234", "0,5")]
+)
+def test_a_stated_decimal_mark_wins_over_what_other_columns_suggest(saved, decimal, users, other):
+    columns = [Column("users", "number"), Column("tilt", "auto")]
+    assert read(saved(f"users;tilt\n{users};{other}\n"), columns, [], decimal=decimal).frame.row(0) == (1234, 0.5)
+
+
+def test_a_column_that_contradicts_the_stated_decimal_mark_is_refused(saved):
+    with pytest.raises(InputError, match=r"row 3.*'12.5' has the decimal mark '.', but the spec's `decimal` is ','"):
+        read(saved("cell;users\na;1.234\nb;12.5\n"), [Column("users", "number")], [], decimal=",")
+
+
 def test_reading_with_no_spec(saved):
     path = saved("A title\n" + GERMAN)
     assert read_header(path) == WALL.columns

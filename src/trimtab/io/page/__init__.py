@@ -1,6 +1,6 @@
 """Reports: one HTML file that opens offline."""
 
 from trimtab.io.page.blocks import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict
-from trimtab.io.page.write import write_page
+from trimtab.io.page.write import page_kind, write_page
 
-__all__ = ["COLOURS", "Block", "Chart", "DataTable", "Facts", "Heading", "Text", "Verdict", "write_page"]
+__all__ = ["COLOURS", "Block", "Chart", "DataTable", "Facts", "Heading", "Text", "Verdict", "page_kind", "write_page"]

@@ -15,14 +15,15 @@ import numpy as np
 import polars as pl
 
 from trimtab.io.page.blocks import COLOURS, Block, Chart, DataTable
-from trimtab.io.store.atomic import new_file
+from trimtab.io.store.atomic import FileKind, new_file
 
 _HERE = Path(__file__).parent
+_TITLE = re.compile(r'<link rel="icon" href="data:,">\s*<title>([^<]*)')
 _TEMPLATE_TAG = re.compile(r"&lt;(br|/?b|/?extra)&gt;")
 
 
 def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]) -> None:
-    """Write one file that holds all it needs, and that may load nothing else."""
+    """Write one file that holds all it needs, and that may load nothing else. It replaces only a page of that title."""
     import jinja2
 
     blocks = list(blocks)
@@ -37,8 +38,19 @@ def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]
         script=_read(_HERE / "page.js"),
         plotly=_read(_plotly_script()) if any(isinstance(block, Chart) for block in blocks) else "",
     )
-    with new_file(path) as temporary:
+    with new_file(path, page_kind(title)) as temporary:
         temporary.write_text(page, encoding="utf-8")
+
+
+def page_kind(title: str) -> FileKind:
+    """Pages that `write_page` wrote under `title`."""
+
+    def matches(path: Path) -> bool:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            found = _TITLE.search(file.read(4096))
+        return found is not None and html.unescape(found[1]) == title
+
+    return FileKind(f"report with the title {title!r}", matches)
 
 
 def _data(block: Chart | DataTable) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from trimtab.errors import InputError
-from trimtab.io.store.atomic import mark_as_input, new_file
+from trimtab.io.store.atomic import FileKind, new_file
 
 _HEADER, _CHECKSUM, _ARRAY = "trimtab.header", "trimtab.sha256", "array."
 
@@ -54,10 +54,23 @@ def from_bytes(data: bytes, kind: str, newest_version: int, name: str = "the sto
 
 
 def save(path: str | os.PathLike[str], kind: str, version: int, meta: Any, arrays: Mapping[str, Any]) -> None:
-    """Write an archive, whole or not at all."""
+    """Write an archive, whole or not at all. It replaces only one of the same `kind`."""
     data = to_bytes(kind, version, meta, arrays)
-    with new_file(path) as temporary:
+    with new_file(path, file_kind(kind)) as temporary:
         temporary.write_bytes(data)
+
+
+def file_kind(kind: str) -> FileKind:
+    """Archives of `kind`, of any version."""
+
+    def matches(path: Path) -> bool:
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                return json.loads(file.get_tensor(_HEADER).tobytes())["kind"] == kind
+        except safetensors.SafetensorError:
+            return False
+
+    return FileKind(kind, matches)
 
 
 def load(path: str | os.PathLike[str], kind: str, newest_version: int) -> Contents:
@@ -66,7 +79,6 @@ def load(path: str | os.PathLike[str], kind: str, newest_version: int) -> Conten
         data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: the {kind} cannot be opened ({error.strerror}). Check the path.") from None
-    mark_as_input(path)
     return from_bytes(data, kind, newest_version, str(path))
 
 

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and replace nothing but an earlier output of their kind."""
 
 import ctypes
 import hashlib
@@ -7,8 +7,9 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,50 @@ from trimtab.errors import InputError
 MANIFEST = ".trimtab.json"
 _UNFINISHED = ".trimtab-unfinished-"
 _ABANDONED_SECONDS = 24 * 3600
+_PERMANENT = ("trial",)  # the only record of a draw by lot
 
-_inputs: set[str] = set()
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of output, told by a file's content, so that it holds for copied and renamed files too."""
+
+    name: str  # completes "this is not an earlier ..."
+    matches: Callable[[Path], bool]  # may simply fail on a foreign file
 
 
 def mark_as_input(path: str | os.PathLike[str]) -> None:
-    """Note that this process reads `path`, so that `new_folder` does not clear it away with an earlier run."""
-    _inputs.add(os.path.realpath(path))
+    """Does nothing, and goes once its last caller has."""
 
 
-@contextmanager
-def new_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` once the block ends without an error."""
+ANY = FileKind("file", lambda path: True)
+
+
+def check_file(path: str | os.PathLike[str], replaces: FileKind | None = None) -> None:
+    """Refuse now, before long work or a first write of several, a file that `new_file` would refuse."""
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{path}: this is a folder. Name a file to write.")
-    if not overwrite and target.exists():
-        raise _exists(path)
+    if not target.is_file() or not target.stat().st_size:
+        return
+    if replaces is None:
+        raise InputError(f"{path}: the file exists and is not overwritten. Name another, or delete it first.")
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        if replaces.matches(target):
+            return
+    raise InputError(
+        f"{path}: this is not an earlier {replaces.name}, and would be lost. Name another, or delete it first."
+    )
+
+
+@contextmanager
+def new_file(path: str | os.PathLike[str], replaces: FileKind | None = ANY, overwrite: bool = True) -> Iterator[Path]:
+    """A path to write to, which becomes `path` once the block ends without an error.
+
+    A file that is there is refused, unless it is empty or of the kind that this one `replaces`.
+    """
+    replaces = replaces if overwrite else None
+    check_file(path, replaces)
+    target = Path(path)
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
         yield target
         return
@@ -42,24 +70,22 @@ def new_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterator[P
     try:
         yield temporary
         _flush(temporary)
-        if overwrite:
-            with suppress(FileNotFoundError):
+        try:
+            os.link(temporary, target)  # unlike a rename, it fails where another process was faster
+        except OSError:  # a file is there, or the disk has no hard links
+            check_file(path, replaces)
+            with suppress(OSError):
                 shutil.copymode(target, temporary)
             temporary.replace(target)
-        else:
-            try:
-                os.link(temporary, target)  # unlike a rename, it fails where another process was faster
-            except FileExistsError:
-                raise _exists(path) from None
         _flush(target.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(value: Any, path: str | os.PathLike[str]) -> None:
-    """Write strict JSON, whole or not at all. NumPy values count as plain ones."""
+def write_json(value: Any, path: str | os.PathLike[str], replaces: FileKind | None = ANY) -> None:
+    """Write strict JSON, as `new_file` does. NumPy values count as plain ones."""
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=lambda each: each.tolist())
-    with new_file(path) as temporary:
+    with new_file(path, replaces) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 
 
@@ -77,11 +103,16 @@ def check_folder(path: str | os.PathLike[str], kind: str = "results") -> None:
 
 
 @contextmanager
-def new_folder(path: str | os.PathLike[str], kind: str = "results") -> Iterator[Path]:
+def new_folder(
+    path: str | os.PathLike[str], kind: str = "results", sources: Mapping[str, str] | None = None
+) -> Iterator[Path]:
     """An empty folder to write to, whose files take the place of an earlier run's in `path` once the block ends.
 
-    Only a run of the same `kind` is replaced. Files that the user put there or edited stay, as do inputs of this
-    process; where the new run has a file of the same name as one of the user's, it is refused.
+    Only a run of the same `kind` is replaced, and never a trial. Files that the user put there or edited stay; where
+    the new run has a file of the same name as one of the user's, it is refused.
+
+    `sources` has the name and `file_digest` of what the run was made from, such as a plan's model. A file of that name
+    stays if it is that source. Any other would pass for it, and is treated as if the run wrote over it.
     """
     check_folder(path, kind)
     target = Path(path).resolve()
@@ -90,21 +121,32 @@ def new_folder(path: str | os.PathLike[str], kind: str = "results") -> Iterator[
     staged.mkdir()
     try:
         yield staged
-        new = {name: _digest(staged / name) for name in _files(staged) if name != MANIFEST}
+        new = {name: file_digest(staged / name) for name in _files(staged) if name != MANIFEST}
         for name in new:
             _flush(staged / name)
         check_folder(path, kind)
-        old = _replaceable(target, new, Path(path))
-        inputs = {name: old.pop(name) for name in old.keys() - new.keys() if str(target / name) in _inputs}
-        _write_manifest(staged, kind, new | inputs)
+        sources = {name: digest for name, digest in (sources or {}).items() if name not in new}
+        old = _replaceable(target, new | sources, Path(path))
+        if kind in _PERMANENT and any(new.get(name) != digest for name, digest in old.items()):
+            raise InputError(
+                f"{path}: the folder holds another {kind}, which may be running and is never replaced. "
+                "Name another folder, or delete this one first."
+            )
+        kept = {name: old.pop(name) for name in sources if old.get(name) == sources[name]}
+        _write_manifest(staged, kind, new | kept)
         if not target.exists():
             staged.rename(target)
         elif not (movable and _swap(staged, target, old)):
-            _write_manifest(target, kind, old, new | inputs)
+            _write_manifest(target, kind, old, new | kept)
             _replace_one_by_one(staged, target, old, new)
         _flush(target.parent if movable else target)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _replaceable(folder: Path, new: dict[str, str], shown: Path) -> dict[str, str]:
@@ -115,13 +157,13 @@ def _replaceable(folder: Path, new: dict[str, str], shown: Path) -> dict[str, st
         file = folder / name
         if not os.path.lexists(file):
             continue
-        digest = _digest(file) if file.is_file() and file.resolve() == file else ""
+        digest = file_digest(file) if file.is_file() and file.resolve() == file else "not a plain file"
         if digest in written.get(name, ()) or digest == new.get(name):
             old[name] = digest
         elif name in new:
             raise InputError(
-                f"{shown / name}: Trimtab did not write this file, or it was edited since, and it would be "
-                "overwritten. Move it away, or name another folder."
+                f"{shown / name}: the folder's last run did not write this file, or it was edited since, and it "
+                "would be lost. Move it away, or name another folder."
             )
     return old
 
@@ -171,7 +213,7 @@ def _read_manifest(folder: Path) -> tuple[str, dict[str, list[str]]]:
 
 def _write_manifest(folder: Path, kind: str, *runs: dict[str, str]) -> None:
     files = {name: [run[name] for run in runs if name in run] for name in sorted(set().union(*runs))}
-    write_json({"version": 1, "kind": kind, "files": files}, folder / MANIFEST)
+    write_json({"version": 1, "kind": kind, "files": files}, folder / MANIFEST, FileKind("manifest", lambda path: True))
 
 
 def _is_inside(name: str) -> bool:
@@ -181,11 +223,6 @@ def _is_inside(name: str) -> bool:
 def _files(folder: Path) -> list[str]:
     found = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(path.relative_to(folder).as_posix() for path in found)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _unfinished(folder: Path, name: str) -> Path:
@@ -210,7 +247,3 @@ def _flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _exists(path: str | os.PathLike[str]) -> InputError:
-    return InputError(f"{path}: the file exists and is not overwritten. Name another, or delete it first.")

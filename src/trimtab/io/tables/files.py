@@ -11,7 +11,6 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from trimtab.errors import InputError
-from trimtab.io.store.atomic import mark_as_input
 from trimtab.io.tables.limits import (
     ALWAYS_UNPACKED_BYTES,
     MAX_ARCHIVE_DEPTH,
@@ -51,11 +50,9 @@ def open_input(path: Path) -> IO[bytes]:
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         raise InputError(f"{path}: this is a folder. Name its files, as in '{path / '*.csv'}'.")
     try:
-        file = path.open("rb")
+        return path.open("rb")
     except OSError as error:
         raise InputError(f"{path}: the file cannot be opened ({error.strerror}). Check the path.") from None
-    mark_as_input(path)
-    return file
 
 
 def unpack(path: Path) -> Iterator[tuple[str, bytes]]:

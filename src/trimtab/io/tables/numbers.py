@@ -109,7 +109,7 @@ def _look_at(piece: Piece, name: str) -> dict[str, bool]:
 
 
 def _decimal_marks(piece: Piece, names: Sequence[str], decimal: str | None) -> dict[str, str]:
-    """Each column's decimal mark. A value such as 1,234 follows its column, else the other columns, else the spec."""
+    """Each column's decimal mark. A value such as 1,234 follows the spec, else its column, else the other columns."""
     seen = {name: _look_at(piece, name) for name in names}
     in_file = [mark for mark in _STYLES if any(found[mark] for found in seen.values())]
     marks = {}
@@ -118,10 +118,16 @@ def _decimal_marks(piece: Piece, names: Sequence[str], decimal: str | None) -> d
         if len(own) == 2:
             where = _fits(name, ",") & ~_fits(name, ".")
             raise InputError(f"{piece.first(where, name)} has the decimal mark ',', unlike other rows. Use one mark.")
-        if own or len(in_file) == 1:
-            marks[name] = (own or in_file)[0]
-        elif decimal:
-            marks[name] = decimal
+        if decimal and own and own != [decimal] and (found["unclear_comma"] or found["unclear_point"]):
+            where = ~_fits(name, decimal) & _fits(name, own[0]) & _with_exponent(_clean(name)).is_null()
+            raise InputError(
+                f"{piece.first(where, name)} has the decimal mark {own[0]!r}, but the spec's `decimal` is {decimal!r}, "
+                "and other rows can be read either way. Correct the one or the other."
+            )
+        if own:  # with the spec's other mark, every cell still has one reading only
+            marks[name] = own[0]
+        elif decimal or len(in_file) == 1:
+            marks[name] = decimal or in_file[0]
         elif not found["unclear_comma"]:
             marks[name] = "."
         elif piece.separator == ";" and not in_file and not found["unclear_point"]:

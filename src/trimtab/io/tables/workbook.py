@@ -20,6 +20,7 @@ from trimtab.io.tables.names import quote
 # The place of a cell that has content. One that only has a format closes itself.
 _REFERENCE = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)([0-9]+)["'][^>/]*>""")
 _DRIFT_MILLISECONDS = 10
+_CODE = "^(0[0-9]|[0-9]+E[0-9]+$)"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Sheet:
             if kinds.get(name) == "number":
                 # The exponent says that the point is a decimal one, whatever cells typed as text use.
                 text = number.cast(pl.String).str.replace(r"^(-?[0-9]+\.[0-9]+)$", "${1}e0").zip_with(plain, text)
+            elif kinds.get(name) == "auto" and (plain | text.is_null()).all() and not text.str.contains(_CODE).any():
+                text = number
             elif kinds.get(name) == "auto":
                 text = number.cast(pl.String).zip_with(plain & (number != number.round(9)), text)
             elif kinds.get(name) == "time":  # adding 1/48 of a day down a column drifts by milliseconds

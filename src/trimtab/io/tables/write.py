@@ -1,10 +1,13 @@
 """CSV that a spreadsheet shows as it is, and that the reader takes back unchanged."""
 
+import csv
 import os
+from collections.abc import Callable
+from pathlib import Path
 
 import polars as pl
 
-from trimtab.io.store.atomic import new_file
+from trimtab.io.store.atomic import ANY, FileKind, new_file
 
 # Apostrophes that are there already get one more, so that taking one off is always right.
 _FORMULA = r"^'*\s*[=+\-@]"
@@ -22,8 +25,38 @@ def restore(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^'('*\s*[=+\-@])", "$1")
 
 
-def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write the whole file or none of it. Times that have a zone carry their offset."""
+def table_kind(name: str, test: Callable[[dict[str, str]], bool]) -> FileKind:
+    """CSV or Parquet files whose first row, as text by column, passes `test`."""
+
+    def matches(path: Path) -> bool:
+        with path.open("rb") as file:
+            is_parquet = file.read(4) == b"PAR1"
+        try:
+            if is_parquet:
+                [first] = pl.read_parquet(path, n_rows=1, glob=False).cast(pl.String).fill_null("").rows(named=True)
+                return test(first)
+            with path.open(encoding="utf-8", newline="") as text:
+                rows = csv.reader(text)
+                header, cells = (restore(pl.Series(next(rows, []), dtype=pl.String)) for _ in range(2))
+            return test(dict(zip(header, cells, strict=True)))
+        except (csv.Error, pl.exceptions.PolarsError):
+            return False
+
+    return FileKind(name, matches)
+
+
+def same_table(name: str, frame: pl.DataFrame) -> FileKind:
+    """Only the file that `write_csv` makes of `frame`, so that a command can be repeated but loses nothing."""
+    return FileKind(name, lambda path: path.read_bytes() == _as_written(frame).write_csv().encode())
+
+
+def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str], replaces: FileKind | None = ANY) -> None:
+    """Write a table, as `new_file` does. Times that have a zone carry their offset."""
+    with new_file(path, replaces) as temporary:
+        _as_written(frame).write_csv(temporary)
+
+
+def _as_written(frame: pl.DataFrame) -> pl.DataFrame:
     columns = []
     for column, name in zip(frame, defuse(pl.Series(frame.columns)), strict=True):
         if isinstance(column.dtype, pl.Enum):  # as text it would take many times the memory
@@ -34,5 +67,4 @@ def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
         elif isinstance(column.dtype, pl.Datetime):
             column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
         columns.append(column.alias(name))
-    with new_file(path) as temporary:
-        pl.DataFrame(columns).write_csv(temporary)
+    return pl.DataFrame(columns)
