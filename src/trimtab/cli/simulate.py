@@ -62,11 +62,12 @@ def simulate_fleet(
 
 
 def _write(build: Callable[[], "World"], out: Path, parquet: bool) -> None:
-    from trimtab.io.store.atomic import new_folder
+    from trimtab.io.store.atomic import check_folder
 
-    with progress("Simulating"), new_folder(out, "simulation") as folder:
+    check_folder(out, "simulation")
+    with progress("Simulating"):
         world = build()
-        world.write(folder, parquet)
+        world.write(out, parquet)
     units, days = len(world.units), len(world.days)
     log = out / ("log-*.parquet" if parquet else "log.csv")
     say(f"Wrote {24 * days * units:,} rows to {out} (units: {units:,}, days: {days}). To make a plan from them:")

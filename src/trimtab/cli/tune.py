@@ -8,8 +8,7 @@ import typer
 from trimtab import tune
 from trimtab.cli.options import Preset, Scheduler, Seed
 from trimtab.cli.output import print_reading, progress, say
-from trimtab.errors import InputError
-from trimtab.io.store.atomic import check_folder
+from trimtab.io.store.atomic import check_file, check_folder
 from trimtab.parallel import connect
 
 if TYPE_CHECKING:
@@ -61,8 +60,9 @@ def fit(
     scheduler: Scheduler = None,
 ) -> None:
     """Learn from a log, and save the model."""
-    if out.is_dir():
-        raise InputError(f"{out}: this is a folder. Name a file, such as {out / 'model.trimtab'}.")
+    from trimtab.tune.model import MODEL_FILE
+
+    check_file(out, MODEL_FILE)
     with connect(scheduler) as executor, progress("Learning from the log"):
         model = tune.fit(log, spec, method.value, seed, executor=executor)
         model.save(out)

@@ -13,6 +13,7 @@ import tomli_w
 from jaxtyping import Float
 
 from trimtab.errors import InputError
+from trimtab.io.store.atomic import new_folder
 from trimtab.sim.truth import Hourly, Hours, Outcome, Settings, Truth
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -105,8 +106,11 @@ class World:
 
     def write(self, folder: Path | str, parquet: bool = False) -> Files:
         """Write spec.toml, any neighbours.csv, and log.csv or, as Parquet, a file a day with little memory."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        with new_folder(folder, "simulation") as staged:
+            logs = self._write_files(staged, parquet)
+        return Files([Path(folder) / log.name for log in logs], Path(folder) / "spec.toml")
+
+    def _write_files(self, folder: Path, parquet: bool) -> list[Path]:
         if parquet:
             logs = [folder / f"log-{START + timedelta(days=day):%Y-%m-%d}.parquet" for day in range(len(self.days))]
             for path, frame in zip(logs, self.daily_logs(), strict=True):
@@ -119,7 +123,7 @@ class World:
             neighbours.write_csv(folder / "neighbours.csv")
             spec["neighbours"] = "neighbours.csv"
         (folder / "spec.toml").write_text(tomli_w.dumps(spec), encoding="utf-8")
-        return Files(logs, folder / "spec.toml")
+        return logs
 
     def run(self, plan: PlanLike | None = None, days: int = 1, seed: int | None = None) -> "World":
         """This world some days later, having run a plan. Another `seed` draws other noise.

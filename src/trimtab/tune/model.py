@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
 from trimtab.io.store import archive
+from trimtab.io.store.atomic import file_digest
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.log import Log
 from trimtab.tune.methods import Learner, preset
@@ -25,6 +26,7 @@ Source = Any  # one or more paths, a glob, or a Polars or pandas frame
 SpecSource = str | Path | Mapping[str, Any] | Spec
 
 _KIND, _VERSION = "model", 1
+MODEL_FILE = archive.file_kind(_KIND)
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(w|d|h|min|m|s)\s*")
 _LONGEST_HOLD = 366 * 86_400
@@ -41,6 +43,7 @@ class Model:
     span: tuple[int, int]  # of the log that it learned from, in seconds since 1970
     left_out: dict[str, int]  # of that log
     notes: list[str]
+    digest: str = ""  # of the file that it was loaded from
 
     def recommend(
         self,
@@ -61,7 +64,7 @@ class Model:
 
     def plan(self, log: Log, spec: Spec, hold: int | None = None, executor: Executor | None = None) -> Plan:
         """`recommend`, for a log that is gathered already."""
-        return Plan(self.learner.propose(log, spec, hold, executor), spec, log, self.method, hold)
+        return Plan(self.learner.propose(log, spec, hold, executor), spec, log, self.method, hold, self.digest)
 
     def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
         """A second opinion on the plan that `recommend` makes from `log`."""
@@ -88,7 +91,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     _, meta, arrays = archive.load(path, _KIND, _VERSION)
     learner = preset(meta["method"]).from_archive(meta["learner"], arrays)
     spec, (start, end) = Spec.from_meta(meta["spec"]), meta["span"]
-    return Model(spec, meta["method"], meta["seed"], learner, (start, end), meta["left_out"], meta["notes"])
+    return Model(
+        spec, meta["method"], meta["seed"], learner, (start, end), meta["left_out"], meta["notes"], file_digest(path)
+    )
 
 
 def fit(

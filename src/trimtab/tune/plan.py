@@ -46,6 +46,7 @@ class Plan:
     log: Log
     method: str
     hold: int | None  # in seconds; None is as long as settings were usually held
+    model_digest: str = ""  # of the file that its model was loaded from
 
     def __post_init__(self) -> None:
         """The last check before a live network. A failure here is a fault of the method, never of the input."""
@@ -145,7 +146,7 @@ class Plan:
         """Write the plan, its report and what a rollout needs, and `model` if given, in place of an earlier plan."""
         from trimtab.tune.report import write_report
 
-        with new_folder(folder, FOLDER_KIND) as staged:
+        with new_folder(folder, FOLDER_KIND, {"model.trimtab": self.model_digest}) as staged:
             write_csv(self.table, staged / "plan.csv")
             write_csv(self.explanation, staged / "explain.csv")
             write_json(self.summary, staged / "summary.json")
