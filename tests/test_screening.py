@@ -43,6 +43,7 @@ def test_just_the_spoiled_values_are_found(rows, spoiled, fault, worse):
         (CLEAN * np.where(UNIT == 7, 50, 1), -1),
         *((CLEAN * np.where(SETTINGS[:, 0] > 8, left, 1), -1) for left in (0, 0.001, 0.02)),
         (CLEAN * ~((SETTINGS[:, 0] > 8) & (HOUR % 24 > 7) & (HOUR % 24 < 20)), -1),
+        *((CLEAN * np.where(SETTINGS[:, 0] > edge + SETTINGS[:, 1], 1e-4, 1), -1) for edge in (-4, -1, 2)),
         (CLEAN * ~((UNIT == 3) & (DAY == 4)), -1),
         (CLEAN * np.where(SETTINGS[:, 1] == 0, 1000, 1), 1),
         (CLEAN * np.where(SETTINGS[:, 1] == 0, 8, 1), -1),
@@ -60,6 +61,11 @@ def test_just_the_spoiled_values_are_found(rows, spoiled, fault, worse):
 )
 def test_harm_rhythms_and_heavy_tails_stay_in(values, worse):
     assert not SCREEN.faults(values, worse).any()
+
+
+def test_units_that_always_run_a_ruinous_setting_stay_in():
+    habit = UNIT % 8 * 1.0
+    assert not Screen(UNIT, HOUR * 3600, habit[:, None]).faults(CLEAN * np.where(habit > 5, 0.001, 1), -1).any()
 
 
 def test_a_collapse_of_all_units_under_one_shared_setting_stays_in():

@@ -25,6 +25,7 @@ _TAIL_GAP = np.log(5)  # a real tail is continuous: it has no empty band this wi
 _PERCENT = np.log(50)  # with room for noise, the factor of 100 between a share and a percentage
 _PREFIX = np.log(400)  # and the factor of 1,000 between metric prefixes
 _ABSURD = np.log(3000)  # rare events and timeouts reach a thousand times the usual level, but hardly more
+_WRAPPED = np.log(1e6)  # no setting makes such a difference, while a 32-bit counter that wraps does
 _RUN = 3  # rows that make a stretch rather than a spike
 _LONG_RUN = 24  # a day of hourly rows: longer than a burst or a night
 _EPISODES = 2  # more than this in one unit is a rhythm, such as nights or weekends
@@ -206,9 +207,16 @@ class Screen:
         certain = (offset > np.where(harm, _ABSURD, _PREFIX)) | ((offset < -_PREFIX) & (worse > 0))
         if np.count_nonzero((np.abs(offset) > _SPIKE) & (length < _RUN)) >= _HABIT:
             off &= certain | (length >= _LONG_RUN)
+        residual = size - usual[group]
+        if self._is_switched(rows, residual):
+            off[:] = False
+            residual = np.where(np.abs(residual) < _WRAPPED, 0, residual)
         asked = off & ~certain
         off[asked] = ~self._is_caused(rows, begins[asked], length[asked])
-        stretch = np.repeat(off, length) | (_other_scale(usual)[group] & ratio)
+        apart = _other_scale(usual)[group] & ratio
+        if apart.any() and self._p_value(rows[apart & new]) < _P_VALUE**2:
+            apart[:] = False
+        stretch = np.repeat(off, length) | apart
         if stretch.mean() > _AMBIGUOUS:
             distance = abs(np.median(size[stretch]) - np.median(size[~stretch]))
             raise AmbiguousValues(
@@ -217,7 +225,7 @@ class Screen:
                 int(rows[stretch.argmax()]),
             )
 
-        residual = np.where(stretch, 0, size - usual[group])
+        residual[stretch] = 0
         harmful = np.sign(values) == worse
         spike = residual > np.maximum(_end_of_tail(residual), np.where(harmful & (values > 0), _ABSURD, _SPIKE))
         if ratio and worse >= 0:
@@ -229,6 +237,19 @@ class Screen:
         kept &= np.abs(residual[begins]) < np.where(harmful[begins] & (values[begins] > 0), 2 * _PREFIX, _PREFIX)
         kept[kept] = self._is_caused(rows, begins[kept], length[kept])
         return rows[spike & ~np.repeat(kept, length)], rows[stretch]
+
+    def _is_switched(self, rows: np.ndarray, residual: np.ndarray) -> bool:
+        """Whether settings switch the column between levels far apart, again and again, as at a cliff."""
+        if self.settings is None:
+            return False
+        for far in (residual > _SPIKE, residual < -_SPIKE):
+            begins = np.flatnonzero(far & _starts(far) & ~_starts(self._group[rows]))
+            first = rows[begins]
+            if len(np.unique(self.time[first])) > _EPISODES:
+                came = self._segment[first] != self._segment[rows[begins - 1]]
+                if came.mean() > _MOST and self._p_value(first) < _P_VALUE**2:
+                    return True
+        return False
 
     def _is_caused(self, rows: np.ndarray, begins: np.ndarray, length: np.ndarray) -> Bool[np.ndarray, " episodes"]:
         """Which runs of `rows` a setting may have caused: they came and went with one, or they follow a knob."""
@@ -258,7 +279,8 @@ class Screen:
         """Rank tests of location and of spread, with Bonferroni's correction: do `rows` sit at special settings?"""
         from scipy.special import ndtr
 
-        assert self.settings is not None
+        if self.settings is None:
+            return 1.0
         rows = rows[_starts(self._segment[rows])]
         everywhere = np.nan_to_num(self.settings[:: 1 + len(self.settings) // _SAMPLE])
         scores = []
@@ -286,7 +308,9 @@ def stray_times(
     if len(times) <= _RUN:
         return np.zeros(len(time), bool)
     rows, gaps = np.bincount(which, count), np.diff(times)
-    block = np.append(0, np.cumsum(gaps > max(_STRAY_GAP, 10 * np.median(gaps))))
+    thin = rows < _RARE * np.median(rows)  # so few of the fleet's rows stand out after a single day's silence
+    silence = np.maximum(np.where(thin[1:] | thin[:-1], _STRAY_GAP / 7, _STRAY_GAP), _RUN * np.median(gaps))
+    block = np.append(0, np.cumsum(gaps > silence))
     held = np.bincount(block, rows)
     main = np.flatnonzero((held > max(_STRAY_SHARE * held.sum(), 1)) | (held == held.max()))
     return ((block < main[0]) | (block > main[-1]))[which]

@@ -72,10 +72,11 @@ class Model:
 
         return evaluate(self, gather(log, self.spec), executor)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, home: Path | None = None) -> None:
+        """Side files are found relative to the model. `home` is its folder, where it is to be moved after saving."""
         learned, arrays = self.learner.to_archive()
         meta = {
-            "spec": self.spec.to_meta(),
+            "spec": self.spec.to_meta(home or Path(path).resolve().parent),
             "method": self.method,
             "seed": self.seed,
             "learner": learned,
@@ -90,7 +91,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Open a saved model. That runs no code from the file."""
     _, meta, arrays = archive.load(path, _KIND, _VERSION)
     learner = preset(meta["method"]).from_archive(meta["learner"], arrays)
-    spec, (start, end) = Spec.from_meta(meta["spec"]), meta["span"]
+    spec, (start, end) = Spec.from_meta(meta["spec"], Path(path).resolve().parent), meta["span"]
     return Model(
         spec, meta["method"], meta["seed"], learner, (start, end), meta["left_out"], meta["notes"], file_digest(path)
     )

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.handover import write_handover
 from trimtab.tune.data.log import Log
+from trimtab.tune.data.moments import movement
 from trimtab.tune.planning.allowed import Allowed, differs
 from trimtab.tune.planning.results import GuardrailOutlook, Interval, Proposal
 from trimtab.tune.spec.schema import Spec
@@ -137,10 +139,7 @@ class Plan:
         fleet = f"{units:,} {'unit' if units == 1 else 'units'}"
         if not changed:
             return f"No change for the {fleet}."
-        return (
-            f"Change {changed:,} of {fleet}, for a predicted gain of {total.value:+.1%} in {self.spec.reward.name} "
-            f"(95% interval {total.low:+.1%} to {total.high:+.1%})."
-        )
+        return f"Change {changed:,} of {fleet}. By the model, {movement(self.spec.reward, total)}."
 
     def write(self, folder: str | os.PathLike[str], model: "Model | None" = None) -> None:
         """Write the plan, its report and what a rollout needs, and `model` if given, in place of an earlier plan."""
@@ -153,4 +152,4 @@ class Plan:
             write_handover(staged, self.spec, self.log)
             write_report(self, staged / "report.html")
             if model is not None:
-                model.save(staged / "model.trimtab")
+                model.save(staged / "model.trimtab", home=Path(folder))

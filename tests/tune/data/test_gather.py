@@ -60,17 +60,17 @@ def test_stored_parts_are_small_to_send_and_leave_nothing_behind(keys, rows):
 def test_unusable_rows_are_counted_and_still_give_the_current_setting(keys, rows):
     rows = changed(changed(rows, "A", 3, users=0.0), "B", 47, mode="legacy")
     rows = changed(changed(rows, "A", 47, tilt=14, speed=None), "C", 47, tilt=None, mode=" FAST")
-    log = gather(rows, load_spec(keys | {"frozen": ["D"]}))
+    log = gather(rows, load_spec(keys))
     assert sorted(log.left_out.values()) == [1, 1, 1, 1]
     assert np.array_equal(log.current, [[14, 0], [6, np.nan], [7, 1]], equal_nan=True)
-    said = ["mode has 'legacy'", "tilt of 'A' is not a legal", "freezes 'D'"]
+    said = ["mode has 'legacy'", "tilt of 'A' is not a legal"]
     assert all(words in note for words, note in zip(said, log.notes, strict=True))
 
 
 @pytest.mark.parametrize(
     ("more", "values", "said"),
     [
-        ({}, {"users": -1.0}, "'users' is -1 for unit 'B' at 2026-03-02 05:00"),
+        ({}, {"users": -4.0}, "'users' is -4 for unit 'B' at 2026-03-02 05:00"),
         ({"propensity": "p"}, {"p": 0.0}, "above 0"),
         ({"rows": {"keep": "speed < 0"}}, {}, "no row is usable"),
         ({"counters": ["userz"]}, {}, "userz"),

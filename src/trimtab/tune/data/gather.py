@@ -12,10 +12,13 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, quote
 from trimtab.io.tables.sources import reading
 from trimtab.tune.data.current import read_current
+from trimtab.tune.data.frozen import check_frozen
 from trimtab.tune.data.history import History, positions, read_settings, replay_schedule
 from trimtab.tune.data.log import Log, Neighbours, Rows
-from trimtab.tune.data.parts import TIME, UNIT, HeldPart, Scratch, StoredPart, assign_parts, split
+from trimtab.tune.data.moments import shown
+from trimtab.tune.data.parts import TIME, UNIT, HeldPart, RewardedPart, Scratch, StoredPart, assign_parts, split
 from trimtab.tune.data.rates import OtherCounters, usual_period
+from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes
 from trimtab.tune.data.sources import log_columns, open_rows
 from trimtab.tune.data.usable import Sieve, wall_clock
 from trimtab.tune.spec.expression import Formula
@@ -35,7 +38,15 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
     opened = open_rows(source, log_columns(spec, elsewhere), spec, spec.unit, spec.time)
     table, notes = opened.table, list(opened.table.notes)
     with reading(table.name):
-        counts = table.frame.group_by(pl.col(spec.unit_name).alias(UNIT)).len().collect(engine="streaming").sort(UNIT)
+        times = table.frame.group_by(spec.time).len().collect(engine="streaming")
+        counts = _count_rows(table.frame, spec)
+        stray, said = stray_dates(times, len(counts), spec, table.name)
+        if len(stray):
+            left_out = {**table.left_out, "a stray date": int(times.join(stray.to_frame(), spec.time)["len"].sum())}
+            table = replace(
+                table, frame=table.frame.filter(~pl.col(spec.time).is_in(stray.implode())), left_out=left_out
+            )
+            counts, notes = _count_rows(table.frame, spec), notes + said
     units = counts[UNIT].to_list()
     part_of_unit = assign_parts(counts["len"].cast(pl.Int64).to_numpy(), part_rows)
     scratch = Scratch() if part_of_unit[-1] >= _PARTS_IN_MEMORY else None
@@ -46,6 +57,7 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
 
     sieve = None
     parts: list[Callable[[], Rows]] = []
+    guard_parts: list[Callable[[], Rows]] = []
     lasts, ends = [], []
     with reading(table.name):
         for frame in split(_compact(table.frame, spec, units, history, table.name), part_of_unit, scratch, part_rows):
@@ -56,25 +68,30 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
             if spec.stamp == "end" and opened.period is None:
                 time = time - sieve.period
             frame = frame.with_columns(cells for other in others for cells in other.at(unit, time, sieve.period))
-            frame = _with_tabled(frame, spec, units)
+            frame = without_knob_codes(_with_tabled(frame, spec, units), spec)
             lasts.append(_last_known(frame, [*spec.knobs, *described]))
             notes += [note for note in spec.space.note_unlisted(frame, table.name) if note not in notes]
             ends += [int(time.min()), int(time.max()) + sieve.period]
             if len(rows := sieve(frame, time)):
-                parts.append(HeldPart(rows) if scratch is None else StoredPart.write(rows, scratch, len(parts)))
+                whole = HeldPart(rows) if scratch is None else StoredPart.write(rows, scratch, len(guard_parts))
+                guard_parts.append(whole)
+                if not (unrewarded := np.isnan(rows.reward)).all():
+                    parts.append(RewardedPart(whole) if unrewarded.any() else whole)
     assert sieve is not None
     if not parts:
         why = "; ".join(f"{count:,}: {reason}" for reason, count in sieve.left_out.most_common())
         raise InputError(f"{table.name}: no row is usable ({why}). Correct the log or the spec.")
+    notes += sieve.screen.notes()
     if spec.schedule and not sieve.scheduled:
         notes.append("No row of the log ran a setting of the schedule, so the schedule's propensities are not used.")
 
     last = pl.concat(lasts)
     settings = spec.space.from_frame(last)
+    end = max(ends)
     if history is not None:
+        _refuse_stray_change(history, end, spec, units)
         latest = history.latest(len(units))
         settings = np.where(np.isnan(latest), settings, latest)
-    end = max(ends)
     log = Log(
         units=units,
         facts=_facts(last.select(UNIT, *described), spec, units, notes),
@@ -87,7 +104,10 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
         parts=parts,
         left_out=dict(sieve.left_out),
         notes=notes,
+        guard_parts=None if guard_parts == parts else guard_parts,
+        unobserved=sieve.unobserved(),
     )
+    check_frozen(spec, log)
     if current is not None:
         live, given = read_current(current, spec, log, notes=notes)
         log = replace(log, current=np.where(given, live, log.current))
@@ -95,6 +115,21 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
             notes.append(f"The current settings lack values for {listing(missing, 3)}; the log's last ones stand in.")
     notes += _note_oddities(log, spec)
     return log
+
+
+def _count_rows(rows: pl.LazyFrame, spec: Spec) -> pl.DataFrame:
+    return rows.group_by(pl.col(spec.unit_name).alias(UNIT)).len().collect(engine="streaming").sort(UNIT)
+
+
+def _refuse_stray_change(history: History, end: int, spec: Spec, units: list[str]) -> None:
+    """The latest setting is what a rollback returns to. A whole dump may be much later than the log; one row not."""
+    late = history.time > end + LONGEST_PAUSE
+    if late.any() and 2 * len(np.unique(history.unit[late])) < len(units) and spec.time not in spec.trusted:
+        raise InputError(
+            f"The files of [settings] change {quote(units[history.unit[late][0]])} at "
+            f"{shown(history.time[late][0], spec)}, long after the log's end, {shown(end, spec)}. "
+            f"Correct that date or, if it is right, list {quote(spec.time)} in `trusted`."
+        )
 
 
 def _compact(rows: pl.LazyFrame, spec: Spec, units: list[str], history: History | None, name: str) -> pl.LazyFrame:
@@ -176,7 +211,4 @@ def _note_oddities(log: Log, spec: Spec) -> list[str]:
             f"The current {spec.space.names[knob]} of {listing(units, 3)} is not a legal value. "
             "A unit that is changed gets a legal one."
         )
-    known = {unit.casefold() for unit in log.units} if spec.frozen else set()
-    if unknown := [name for name in spec.frozen if name.strip().casefold() not in known]:
-        notes.append(f"The spec freezes {listing(unknown, 3)}, which the log does not have. Check the spelling.")
     return notes

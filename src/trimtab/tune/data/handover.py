@@ -30,11 +30,13 @@ class Handover:
 
     @classmethod
     def of(cls, spec: Spec, log: Log) -> "Handover":
-        return cls(spec, Fleet(log.units, log.facts, log.current, log.neighbours), measure_noise(log), log.end)
+        fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved)
+        return cls(spec, fleet, measure_noise(log), log.end)
 
     def write(self, folder: Path) -> None:
         fleet, noise = self.fleet, self.noise
         meta = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
+        meta["unobserved"] = fleet.unobserved
         arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
         if fleet.neighbours is not None:
             arrays |= {f"neighbours.{name}": values for name, values in vars(fleet.neighbours).items()}
@@ -54,5 +56,11 @@ def read_handover(folder: Path) -> Handover:
     pairs = {name.removeprefix("neighbours."): each for name, each in arrays.items() if name.startswith("neighbours.")}
     facts = from_lists(meta["facts"])
     assert facts is not None
-    fleet = Fleet(meta["units"], facts, arrays["current"], Neighbours(**pairs) if pairs else None)
+    fleet = Fleet(
+        meta["units"],
+        facts,
+        arrays["current"],
+        Neighbours(**pairs) if pairs else None,
+        unobserved=meta.get("unobserved", {}),
+    )
     return Handover(Spec.from_meta(meta["spec"]), fleet, Noise(arrays["share"], *arrays["noise"].tolist()), meta["end"])

@@ -75,7 +75,9 @@ def _read(
 ) -> tuple[Table[pl.DataFrame], np.ndarray, np.ndarray]:
     """The table, with each row's unit and time."""
     keys = [Column(time, "time"), *([Column(unit, "text")] if unit else [])]
-    table = read_table(files, keys + columns, spec, key=[column.name for column in keys] + [key] * bool(key))
+    table = read_table(
+        spec.located(files), keys + columns, spec, key=[column.name for column in keys] + [key] * bool(key)
+    )
     names = table.frame[unit] if unit else pl.repeat(ONLY_UNIT, len(table.frame), eager=True)
     found = positions(names, units)
     if (found < 0).all():
@@ -122,6 +124,9 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
     if files.old:
         order = np.lexsort((time, knob, unit))
         first = order[np.append(True, (np.diff(unit[order]) != 0) | (np.diff(knob[order]) != 0))]
+        first = first[knob[first] >= 0]
+        blank = first[np.isnan(values[1, first, knob[first]])]
+        values[1, blank, knob[blank]] = np.inf
         events.insert(0, _Events(unit[first], np.full(len(first), _EARLIEST), values[1, first], True))
     return events
 
@@ -133,7 +138,11 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
         table, unit, time = _read(
             files.snapshots, files.unit or spec.unit, files.time or spec.time, columns, spec, units
         )
-        events.append(_Events(unit, time, _wide(table.frame, spec.space), files.between_snapshots == "keep"))
+        values = _wide(table.frame, spec.space)
+        if files.changes and files.old:  # What no change accounts for was as the earliest snapshot has it.
+            back = np.argsort(-time, kind="stable")
+            events.append(_Events(unit[back], np.full(len(back), _EARLIEST), values[back], True))
+        events.append(_Events(unit, time, values, files.between_snapshots == "keep"))
         notes += table.notes + spec.space.note_unlisted(table.frame, table.name)
     if files.changes:
         with suppress(NoRows):  # nothing has changed yet

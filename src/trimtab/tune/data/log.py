@@ -5,7 +5,7 @@ position in `choices` for an unordered one. Times are seconds since 1970 in UTC,
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +34,7 @@ class Rows:
         return len(self.unit)
 
     def take(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
+        return Rows(*(getattr(self, each.name)[index] for each in fields(self)))
 
     def runs(self) -> list["Rows"]:
         """Views of whole units, each small enough for the processor's cache."""
@@ -59,6 +59,7 @@ class Fleet:
     facts: pl.DataFrame  # a row per unit: its name, static facts (Float64 or String), and what limits use
     current: Float[np.ndarray, "units knobs"]  # from each unit's last row, usable or not; NaN if never given
     neighbours: Neighbours | None
+    unobserved: dict[str, str] = field(default_factory=dict, kw_only=True)  # why the log cannot vouch for these units
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,18 @@ class Log(Fleet):
     parts: Sequence[Callable[[], Rows]]  # each reads a run of whole units, in order, and can be pickled
     left_out: dict[str, int]  # rows by reason
     notes: list[str]
+    guard_parts: Sequence[Callable[[], Rows]] | None = None  # `parts` with the rows that only guards use, if any
+
+    def every_hour(self) -> "Log":
+        """The log as guardrails see it: also the hours that `[rows]` does not pick, and rows that have no reward.
+
+        In those rows, `reward` is NaN and `weight` may be 0.
+        """
+        return self if self.guard_parts is None else replace(self, parts=self.guard_parts)
 
     def rows(self) -> Rows:
         """Every usable row at once. Reduce `parts` one by one instead where the log may be large."""
         parts = [read() for read in self.parts]
         if len(parts) == 1:
             return parts[0]
-        return Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
+        return Rows(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Rows)))

@@ -1,5 +1,6 @@
 """Times that people give on the command line, and times and counts as they are shown."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
@@ -8,7 +9,7 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.io.tables.names import quote
 from trimtab.io.tables.read import Column, read_table
-from trimtab.tune.spec.schema import Spec
+from trimtab.tune.spec.schema import Reward, Spec
 
 
 def read_moment(moment: str | date, spec: Spec) -> int:
@@ -22,6 +23,13 @@ def read_moment(moment: str | date, spec: Spec) -> int:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def movement(reward: Reward, gain: Sequence[float]) -> str:
+    """A gain and its 95% interval, as the change in the reward itself: "latency falls by 4.0% (...)"."""
+    value, *ends = (reward.sign * each + 0.0 for each in gain)
+    interval = f" (95% interval {min(ends):+.1%} to {max(ends):+.1%})" if ends else ""
+    return f"{reward.name} {'falls' if value < 0 else 'rises'} by {abs(value):.1%}{interval}"
 
 
 def local(seconds: int, spec: Spec) -> datetime:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,17 @@ class StoredPart:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredPart, (self.stem,)
+
+
+@dataclass(frozen=True, eq=False)
+class RewardedPart:
+    """The rows of a part that have a reward."""
+
+    whole: Callable[[], Rows]
+
+    def __call__(self) -> Rows:
+        rows = self.whole()
+        return rows.take(np.flatnonzero(~np.isnan(rows.reward)))
 
 
 def assign_parts(rows_of_unit: np.ndarray, part_rows: int) -> np.ndarray:

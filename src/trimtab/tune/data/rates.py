@@ -32,7 +32,7 @@ class OtherCounters:
     @classmethod
     def read(cls, table: CounterTable, spec: Spec, units: Sequence[str], notes: list[str]) -> "OtherCounters":
         columns = [Column(name, "number") for name in table.columns]
-        source = open_rows(table.files, columns, spec, table.unit or spec.unit, table.time or spec.time)
+        source = open_rows(spec.located(table.files), columns, spec, table.unit or spec.unit, table.time or spec.time)
         frame = source.table.frame.collect()
         unit, time = positions(frame[spec.unit_name], units), frame[spec.time].dt.epoch("s").to_numpy()
         order = np.lexsort((time, unit))

@@ -9,12 +9,17 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.names import quote
+from trimtab.screening import Fault, Screen
 from trimtab.tune.data.history import History
 from trimtab.tune.data.log import Rows
+from trimtab.tune.data.moments import shown
 from trimtab.tune.data.parts import UNIT
 from trimtab.tune.data.rates import DAY
+from trimtab.tune.data.screen import LogScreen
 from trimtab.tune.spec.expression import Formula
 from trimtab.tune.spec.schema import Spec
+
+_MISSED_ROWS = 3  # of a daily or slower log: a weekend or a late export is no silence
 
 
 def wall_clock(time: np.ndarray, timezone: str) -> np.ndarray:
@@ -46,54 +51,94 @@ class Sieve:
     left_out: Counter[str] = field(default_factory=Counter)
     scheduled: int = 0
 
+    def __post_init__(self) -> None:
+        self.screen = LogScreen(self.spec, self.name, self.units)
+        self.last_seen = np.full(len(self.units), -np.inf)  # each unit's latest reward, whatever `[rows]` picks
+        self.guarded = np.zeros((len(self.units), len(self.spec.guardrails)), bool)  # has a value, or nothing to guard
+        self.has_values = np.zeros(len(self.spec.guardrails), bool)
+
     def __call__(self, frame: pl.DataFrame, time: np.ndarray) -> Rows:
+        """The reward is NaN in the rows that only guards can use."""
         spec = self.spec
         unit, local = frame[UNIT].cast(pl.Int64).to_numpy(), wall_clock(time, spec.timezone)
-        measures = [("", spec.reward), *spec.guardrails.items()]
-        values = _numbers(frame, [measure.values(name) for name, measure in measures])
-        weights = _numbers(frame, [pl.col(each.weight) if each.weight else pl.lit(1.0) for _, each in measures])
         settings = self._settings(frame, unit, time)
+        kept, guarding = np.ones((2, len(frame)), bool)
 
-        kept = np.ones(len(frame), bool)
-
-        def drop(rows: np.ndarray, reason: str) -> None:
+        def drop(rows: np.ndarray, reason: str, for_guards: bool = True) -> None:
             if count := np.count_nonzero(rows & kept):
                 self.left_out[reason] += int(count)
                 kept[rows] = False
+            guarding[rows & for_guards] = False
 
         if spec.rows.skip_days:
             drop(np.isin(local // DAY, [(day - date(1970, 1, 1)).days for day in spec.rows.skip_days]), "a skipped day")
-        if spec.rows.hours is not None:
-            drop(~np.isin(self._hours(local, "hours"), spec.rows.hours), "outside the chosen hours")
         named = frame.with_columns(pl.Series(spec.unit_name, self.units).gather(unit)) if spec.rows.keep else frame
         for text in spec.rows.keep:
             holds = named.with_columns(Formula(text, condition=True).expr.fill_null(False).alias("\0keep"))["\0keep"]
             drop(~holds.to_numpy(), f"fails {quote(text)}")
+        frame, faults = self.screen(frame, Screen(unit, time, settings), kept)
+        values = _numbers(frame, [measure.values(name) for name, measure in spec.measures])
+        weights = _numbers(frame, [pl.col(each.weight) if each.weight else pl.lit(1.0) for _, each in spec.measures])
+        if spec.rows.hours is not None:
+            drop(~np.isin(self._hours(local, "hours"), spec.rows.hours), "outside the chosen hours", False)
         if spec.rows.busy_hours:
-            drop(~self._is_busy(frame, unit, local, kept), "outside the unit's busy hours")
+            drop(~self._is_busy(frame, unit, local, kept), "outside the unit's busy hours", False)
         if self.history is not None:
             drop(self.history.changed_during(unit, time, self.period), "a setting changed during the row")
         unknown = np.isnan(settings)
         for knob in np.flatnonzero(unknown.any(axis=0)) if unknown.any() else []:
             unlisted = ", or none of its choices" if spec.space.unordered[knob] else ""
             drop(unknown[:, knob], f"{quote(spec.space.names[knob])} is missing{unlisted}")
-        drop(np.isnan(values[:, 0]), "no reward")
-        drop(np.isnan(weights[:, 0]) | (weights[:, 0] == 0), "no weight, or a weight of zero")
+        for name in sorted(faults.keys() & {*spec.reward.inputs(""), spec.reward.weight}):
+            for fault in list(Fault)[1:]:
+                drop(faults[name] == fault, f"{quote(name)} is {fault.reason}", False)
+        drop(np.isnan(values[:, 0]), "no reward", False)
+        drop(np.isnan(weights[:, 0]) | (weights[:, 0] == 0), "no weight, or a weight of zero", False)
 
-        for index, (_, measure) in enumerate(measures):
+        for index, (_, measure) in enumerate(spec.measures):
             self._refuse(kept & (weights[:, index] < 0), frame, time, measure.weight, "A weight cannot be negative")
         propensity = self._propensity(frame, unit, time, settings)
         if spec.propensity:
             self._refuse(kept & (propensity <= 0), frame, time, spec.propensity, "A propensity must be above 0")
-        unweighed = ~(weights[:, 1:] > 0)
-        guardrails, guardrail_weights = (
-            np.where(unweighed, np.nan, values[:, 1:]),
-            np.where(unweighed, 0, weights[:, 1:]),
+        known = (weights > 0) & ~np.isnan(values)
+        self.last_seen[unit[known[:, 0]]] = time[known[:, 0]]
+        self.has_values |= (known[:, 1:] & guarding[:, None]).any(axis=0)
+        for guarded, told in zip(self.guarded.T, (known | (weights == 0)).T[1:], strict=True):
+            guarded[unit[told]] = True
+        weights = np.where(weights > 0, weights, 0)
+        rows = Rows(
+            unit,
+            time,
+            local,
+            settings,
+            np.where(kept, values[:, 0], np.nan),
+            weights[:, 0].copy(),
+            _numbers(frame, [pl.col(name) for name in spec.counters], pl.Float32),
+            np.where(known[:, 1:], values[:, 1:], np.nan),
+            weights[:, 1:].copy(),
+            propensity,
         )
-        counters = _numbers(frame, [pl.col(name) for name in spec.counters], pl.Float32)
-        reward, weight = values[:, 0].copy(), weights[:, 0].copy()
-        rows = Rows(unit, time, local, settings, reward, weight, counters, guardrails, guardrail_weights, propensity)
-        return rows if kept.all() else rows.take(np.flatnonzero(kept))
+        guarding &= kept | known[:, 1:].any(axis=1) | (bool(spec.reward.weight) & (rows.weight > 0))
+        return rows if guarding.all() else rows.take(np.flatnonzero(guarding))
+
+    def unobserved(self) -> dict[str, str]:
+        """Why the log cannot vouch for some units, once it has seen every part."""
+        spec = self.spec
+        reasons: dict[str, str] = {}
+        for name, has_values, guarded in zip(spec.guardrails, self.has_values, self.guarded.T, strict=True):
+            if not has_values:
+                raise InputError(
+                    f"{self.name}: guardrail {quote(name)} has no value in any usable row, so nothing could keep it "
+                    "from getting worse. Add it and its weight to the export, or remove it from the spec."
+                )
+            reasons |= {self.units[unit]: f"the log has no {name} for it" for unit in np.flatnonzero(~guarded)}
+        usual = max(DAY + self.period, _MISSED_ROWS * self.period)
+        longest = spec.max_silent_days * DAY if spec.max_silent_days else usual
+        for unit in np.flatnonzero(self.last_seen < self.last_seen.max() - longest):
+            seen = self.last_seen[unit]
+            silent = f"it has been silent since {shown(int(seen), spec)}" if np.isfinite(seen) else ""
+            reasons[self.units[unit]] = silent or "it has no usable row in the log"
+        return reasons
 
     def _settings(self, frame: pl.DataFrame, unit: np.ndarray, time: np.ndarray) -> np.ndarray:
         logged = self.spec.space.from_frame(frame)

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from jaxtyping import Bool, Float, Int
 
+from trimtab.tune.data.frozen import frozen_units
 from trimtab.tune.data.log import Fleet
-from trimtab.tune.spec.expression import Formula
 from trimtab.tune.spec.knobs import nearest
 from trimtab.tune.spec.schema import Spec
 
@@ -58,12 +58,11 @@ class Allowed:
         self.low = np.tile(self.space.low, (len(log.units), 1))
         self.high = np.tile(self.space.high, (len(log.units), 1))
 
-        frozen = {name.strip().casefold() for name in spec.frozen}
-        self._pin(np.array([unit.casefold() in frozen for unit in log.units], bool), "frozen by the spec")
-        if spec.frozen_where:
-            # Where the condition cannot be told, the unit is left alone.
-            condition = Formula(spec.frozen_where, condition=True).expr.fill_null(True)
-            self._pin(log.facts.select(condition).to_series().to_numpy(), "frozen by the spec")
+        for reason, units in frozen_units(spec, log).items():
+            self._pin(units, reason)
+        for unit, name in enumerate(log.units if log.unobserved else ()):
+            if name in log.unobserved and not self.pinned[unit]:
+                self.pinned[unit], self.pinned_reason[unit] = True, log.unobserved[name]
         for index, name in enumerate(spec.knobs):
             self._pin(np.isnan(self.current[:, index]), f"its current {name} is missing or not one of the choices")
             self._narrow(index, spec, log.facts)

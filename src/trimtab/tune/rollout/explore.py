@@ -11,9 +11,11 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.io.page import Block, DataTable, Facts, Text, Verdict, write_page
+from trimtab.io.page import Block, DataTable, Facts, Text, Verdict, page_kind, write_page
+from trimtab.io.store.atomic import FileKind, check_file
 from trimtab.io.tables.names import listing
-from trimtab.io.tables.write import write_csv
+from trimtab.io.tables.read import read_header
+from trimtab.io.tables.write import same_table, write_csv
 from trimtab.tune.data.current import read_current
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.handover import settings_table
@@ -87,22 +89,24 @@ class Exploration:
     def write(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write the schedule, and beside it NAME-rollback.csv and NAME-report.html. Return the three paths."""
         target = Path(path)
-        if target.is_dir():
-            raise InputError(f"{target}: this is a folder. Name a file, such as {target / 'schedule.csv'}.")
-        rollback, report = (target.with_name(f"{target.stem}-{end}") for end in ("rollback.csv", "report.html"))
-        if any(target.resolve() == Path(used).resolve() for used in self.spec.schedule):
+        rollback, report = (target.parent / f"{target.stem}-{end}" for end in ("rollback.csv", "report.html"))
+        if any(target.resolve() == Path(used).resolve() for used in self.spec.located(self.spec.schedule)):
             raise InputError(f"{target}: the spec names this schedule, whose propensities would be lost. Name another.")
-        if rollback.is_file():
-            # An earlier schedule may still be running, and this file the only record of the settings from before it.
-            earlier, given = read_current(rollback, self.spec, self.log, self.spec.for_output())
-            if (earlier != self.log.current)[given].any():
-                raise InputError(
-                    f"{rollback}: its settings are not the current ones, and would be lost. Name another schedule."
-                )
-        write_csv(self.rollback, rollback)
+        # An earlier schedule may still be running, and its rollback the only record of the settings from before it.
+        current = FileKind("rollback to the current settings", self._is_current)
+        same = same_table("copy of this very schedule", self.table)
+        for file, kind in ((target, same), (rollback, current), (report, page_kind("Exploring"))):
+            check_file(file, kind)
+        write_csv(self.rollback, rollback, current)
         write_page(report, "Exploring", self._blocks(target.name, rollback.name))
-        write_csv(self.table, target)
+        write_csv(self.table, target, same)
         return [target, rollback, report]
+
+    def _is_current(self, rollback: Path) -> bool:
+        if read_header(rollback) != self.rollback.columns:
+            return False
+        earlier, given = read_current(rollback, self.spec, self.log, self.spec.for_output())
+        return not (earlier != self.log.current)[given].any()
 
     def _blocks(self, schedule: str, rollback: str) -> list[Block]:
         now, space = self.log.current[self.probes.explored], self.spec.space

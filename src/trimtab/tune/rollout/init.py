@@ -40,7 +40,7 @@ class Draft:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """A spec is edited by hand, so one that exists is never replaced."""
-        with new_file(path, overwrite=False) as temporary:
+        with new_file(path, None) as temporary:
             temporary.write_text(self.text, encoding="utf-8")
 
 

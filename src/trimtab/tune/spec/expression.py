@@ -38,6 +38,7 @@ class Formula:
         self.text = text
         self.numbers: list[str] = []
         self.texts: list[str] = []
+        self.words: list[tuple[str, str]] = []  # each text column, with the text that it is compared to
         self._quoted: list[str] = re.findall(r"`([^`]*)`", text)
         source = re.sub(r"`([^`]*)`", lambda found: f"_quoted_{self._quoted.index(found[1])}", text)
         if len(text) > _LONGEST:
@@ -105,6 +106,7 @@ class Formula:
                 return found if isinstance(op, ast.In) else ~found
             case ast.Eq() | ast.NotEq(), ast.Constant(value=str(text)) if name := self._name(left):
                 self.texts.append(name)
+                self.words.append((name, text.strip()))
                 return _OPERATORS[type(op)](pl.col(name).fill_null("").str.to_lowercase(), text.strip().lower())
             case _ if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._finite(left), self._finite(right))

@@ -1,5 +1,6 @@
 """The tune spec: which columns mean what, and what a plan may do."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -144,6 +145,7 @@ class _Loaded:
     neighbours: pl.DataFrame | None = None
     facts: pl.DataFrame | None = None
     schedule: pl.DataFrame | None = None
+    folder: Path = Path()  # that the spec's paths are relative to
 
 
 class Spec(CommonSpec):
@@ -164,6 +166,8 @@ class Spec(CommonSpec):
     schedule: Files = Field(default_factory=list)
     propensity: str | None = None
     rows: RowFilter = RowFilter()
+    trusted: list[str] = Field(default_factory=list)
+    max_silent_days: FiniteFloat | None = Field(None, gt=0)
     frozen: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
     frozen_where: Condition | None = None
     max_changes: int | None = Field(default=None, ge=0)
@@ -208,6 +212,8 @@ class Spec(CommonSpec):
             if name not in self.counters:
                 hint = suggest(name, self.counters)
                 raise ValueError(f"[counter_roles] has '{name}', which is not in counters; list it there.{hint}")
+        for name in set(self.trusted) - {self.time, *self.column_kinds()}:
+            raise ValueError(f"trusted has '{name}', which the spec does not use.{suggest(name, self.column_kinds())}")
         if self.rows.busy_hours and not (self.rows.busy_by or self.reward.weight):
             raise ValueError("busy_hours needs a measure of traffic; set busy_by in [rows], or the reward's weight")
         if self.propensity and self.schedule:
@@ -246,6 +252,15 @@ class Spec(CommonSpec):
     def names_objects(self) -> bool:
         return bool(self.export.object or any(knob.object for knob in self.knobs.values()))
 
+    @property
+    def measures(self) -> list[tuple[str, Measure]]:
+        """The reward, and then each guardrail, with their names."""
+        return [(self.reward.name, self.reward), *self.guardrails.items()]
+
+    def located(self, files: list[str]) -> list[str]:
+        """Where the files are that the spec names."""
+        return [str(self._side.folder / file) for file in files]
+
     def for_output(self) -> CommonSpec:
         """How to read a file that Trimtab wrote, which has its own encoding and decimal mark whatever the log's."""
         return CommonSpec(timezone=self.timezone, date_order=self.date_order)
@@ -262,8 +277,7 @@ class Spec(CommonSpec):
 
     def measured_columns(self) -> list[str]:
         """The numeric columns behind the reward, the guardrails and their weights."""
-        measures = [("", self.reward), *self.guardrails.items()]
-        names = [column for name, measure in measures for column in (*measure.inputs(name), measure.weight)]
+        names = [column for name, measure in self.measures for column in (*measure.inputs(name), measure.weight)]
         return [name for name in dict.fromkeys([*names, self.rows.busy_by, self.propensity]) if name]
 
     def row_kinds(self) -> dict[str, Kind]:
@@ -287,10 +301,11 @@ class Spec(CommonSpec):
         numbers, texts = ([name for name, kind in uses if kind == wanted] for wanted in ("number", "text"))
         return {**self.fact_kinds(), **_kinds(numbers, texts, [])}
 
-    def to_meta(self) -> dict[str, Any]:
-        """The spec with its side files, as JSON values."""
-        profiles = self.space.profiles
+    def to_meta(self, home: Path | None = None) -> dict[str, Any]:
+        """The spec with its side files, as JSON values. Files that are read again are found from the folder `home`."""
+        profiles, folder = self.space.profiles, self._side.folder
         return {
+            "folder": (folder if home is None else Path(os.path.relpath(folder, home.resolve()))).as_posix(),
             "keys": self.model_dump(mode="json", exclude_unset=True),
             "profiles": None if profiles is None else profiles.tolist(),
             "neighbours": to_lists(self.neighbour_table),
@@ -299,11 +314,12 @@ class Spec(CommonSpec):
         }
 
     @classmethod
-    def from_meta(cls, meta: Mapping[str, Any]) -> "Spec":
+    def from_meta(cls, meta: Mapping[str, Any], home: Path = Path()) -> "Spec":
         spec = cls.model_validate(meta["keys"])
         profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
         space = replace(Knobs.of(spec.knobs), profiles=profiles)
-        spec._loaded = _Loaded(space, *(from_lists(meta.get(name)) for name in ("neighbours", "facts", "schedule")))
+        tables = {name: from_lists(meta.get(name)) for name in ("neighbours", "facts", "schedule")}
+        spec._loaded = _Loaded(space, **tables, folder=(home / meta.get("folder", "")).resolve())
         return spec
 
 
@@ -340,25 +356,14 @@ def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
     if isinstance(source, Spec) and source._loaded is not None:
         return source
     spec, folder = read_spec(source, Spec)
-
-    def anchored(files: list[str]) -> list[str]:
-        return [str((folder / file).absolute()) for file in files]
-
-    update: dict[str, Any] = {"schedule": anchored(spec.schedule)} if spec.schedule else {}
-    if files := spec.settings:
-        update["settings"] = files.model_copy(
-            update={"snapshots": anchored(files.snapshots), "changes": anchored(files.changes)}
-        )
-    if tables := spec.counter_tables:
-        update["counter_tables"] = [table.model_copy(update={"files": anchored(table.files)}) for table in tables]
-    spec = spec.model_copy(update=update)
-    space = Knobs.of(spec.knobs)
+    spec, space, folder = spec.model_copy(), Knobs.of(spec.knobs), folder.resolve()
+    spec._loaded = _Loaded(space, folder=folder)
     if spec.profiles:
         table = read_table(folder / spec.profiles, space.columns(), spec)
         space = space.with_profiles(table.frame, table.name)
     neighbours = _read_neighbours(folder / spec.neighbours, spec) if spec.neighbours else None
-    facts = _read_facts(anchored(spec.static_table), spec) if spec.static_table else None
-    spec._loaded = _Loaded(space, neighbours, facts, _read_schedule(spec, space) if spec.schedule else None)
+    facts = _read_facts(spec.located(spec.static_table), spec) if spec.static_table else None
+    spec._loaded = _Loaded(space, neighbours, facts, _read_schedule(spec, space) if spec.schedule else None, folder)
     return spec
 
 
@@ -379,7 +384,7 @@ def _read_schedule(spec: Spec, space: Knobs) -> pl.DataFrame:
         *space.columns(),
         Column("propensity", "number"),
     ]
-    frame = read_table(spec.schedule, columns, spec.for_output(), key=[spec.time, spec.unit_name]).frame
+    frame = read_table(spec.located(spec.schedule), columns, spec.for_output(), key=[spec.time, spec.unit_name]).frame
     return frame.with_columns(pl.col(spec.time).dt.epoch("s").cast(pl.Float64))
 
 
