@@ -6,7 +6,7 @@ from benchmarks.timing import compare, measure
 from benchmarks.track.peers import GRID
 from benchmarks.track.slides import slides_world, spec_with
 from trimtab.sim.demand_play import play, prepare
-from trimtab.track.models.features import additive_values
+from trimtab.track.models.additive import additive_values
 
 RUNS = 200
 

@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.track.london import DATA, SPEC
 from trimtab.sim.demand import Options, fit_world
 from trimtab.sim.demand_play import play, prepare
+from trimtab.sim.demand_simulation import growth_exponent
 from trimtab.track.data.history import read_history
-from trimtab.track.simulate import growth_exponent
 from trimtab.track.spec.schema import load_spec
 
 NOISE = np.diag(np.square([0.024, 0.016, 0.021])).tolist()  # the spreads that the slides' authors use

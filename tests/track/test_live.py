@@ -8,6 +8,7 @@ import pytest
 from tests.track.worlds import World, numbers
 from trimtab.errors import InputError
 from trimtab.track import Tracker
+from trimtab.track.models import filter as learning
 from trimtab.track.planning import compiled
 
 
@@ -131,10 +132,10 @@ def test_other_numbers_of_periods_compile_nothing_and_precision_is_left_alone(wo
     tracker = world.tracker()
     world.play(tracker, 1, together=1)
     world.play(tracker, 1)
-    before = compiled._decide._cache_size(), compiled._absorb._cache_size()
+    before = compiled._decide._cache_size(), learning._absorb._cache_size()
     for count in (23, 2, 25, 100):
         tracker.observe(world.send(tracker.decide(world.ahead(count))))
-    assert (compiled._decide._cache_size(), compiled._absorb._cache_size()) == before
+    assert (compiled._decide._cache_size(), learning._absorb._cache_size()) == before
     assert not jax.config.jax_enable_x64
 
 

@@ -127,9 +127,8 @@ def rebuild(state: StateFile) -> None:
 def report(state: StateFile, out: Annotated[Path, typer.Option(help="The HTML file to write.")]) -> None:
     """Show how near load came to its targets, and what the tracker has learned."""
     from trimtab.track import Tracker
-    from trimtab.track.verification.report import write_report
 
-    say(write_report(Tracker.open(state), out))
+    say(Tracker.open(state).report(out))
     say(f"Wrote {out}")
 
 
@@ -162,7 +161,7 @@ def simulate(
     from trimtab.parallel import connect
     from trimtab.sim.demand import Options
     from trimtab.sim.demand_population import population
-    from trimtab.track.simulate import KIND, simulate_tracking
+    from trimtab.sim.demand_simulation import KIND, simulate_tracking
 
     check_folder(out, KIND)
     options = Options(days, response, hourly, rebound, correlation, drift)

@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.errors import InputError
-from trimtab.track.data.calendar import Calendar, Limits
-from trimtab.track.data.history import History
-from trimtab.track.models import features, presets
-from trimtab.track.models.state import Context
-from trimtab.track.spec.schema import Spec
+from trimtab.track.data.calendar import Calendar, PeriodLimits
+from trimtab.track.data.history import LoadHistory
+from trimtab.track.models import additive, estimation, features
+from trimtab.track.models.setup import fit_load
+from trimtab.track.models.state import Exogenous
+from trimtab.track.spec.schema import TrackSpec
 
 ASSUMED_RESPONSE = 0.07  # of a tariff that the history hardly used: about what London's homes did
 LEAST_USE = 48  # periods of a tariff, for its response to be fitted
@@ -28,7 +29,7 @@ class Options:
     hourly: float = 0.0  # the response is this fraction stronger in the afternoon, and weaker at night
     rebound: float = 0.0  # the fraction of moved load that returns within three hours
     correlation: float = 0.0  # of the noise in one period with the next
-    drift: float = 0.0  # the spread of the level's random walk after a year, as a fraction of the load
+    drift: float = 0.0  # the std of the level's random walk after a year, as a fraction of the load
 
     def __post_init__(self) -> None:
         ranges = {"days": (1, MOST_DAYS), "response": (0.01, 20), "hourly": (0, 1), "rebound": (0, 1)}
@@ -37,12 +38,12 @@ class Options:
                 raise InputError(f"{name} is {value}: give a value from {low} to {high}.")
 
 
-class World(NamedTuple):
+class DemandWorld(NamedTuple):
     """First the history's periods on the default tariff, then the same dates and weather again, steered."""
 
     start: int  # the first steered row
-    contexts: Context
-    limits: Limits
+    contexts: Exogenous
+    limits: PeriodLimits
     baseline: Float[np.ndarray, "rows groups"]
     effect: Float[np.ndarray, "rows groups tariffs"]
     target: Float[np.ndarray, " rows"]
@@ -54,16 +55,15 @@ class World(NamedTuple):
     assumed: list[str]  # tariffs whose response could not be fitted
 
 
-def fit_world(history: History, spec: Spec, options: Options, seed: int = 0) -> World:
+def fit_world(history: LoadHistory, spec: TrackSpec, options: Options, seed: int = 0) -> DemandWorld:
     calendar, slots = Calendar.look_up(spec, history.grid), history.grid.per_day
     start = len(history.load) // slots * slots
     steered = slots * (options.days or min(start // slots, 365))
     source = np.arange(start + steered) % start
     past = features.contexts(calendar, history.covariates)
-    contexts = Context(*(part[source] for part in past))
-    layout = presets.lay_out(spec, "paper")
-    model = presets.fit(spec, layout, slots, past, history.shares, history.load, history.sizes)
-    values = features.additive_values(model, contexts)
+    contexts = Exogenous(*(part[source] for part in past))
+    model = fit_load(spec, "paper", slots, past, history.shares, history.load, history.sizes)
+    values = additive.additive_values(model, contexts)
 
     used = history.shares[:start].sum(axis=0) >= LEAST_USE
     side = np.sign(spec.default_index - np.arange(len(spec.tariffs)))
@@ -74,13 +74,15 @@ def fit_world(history: History, spec: Spec, options: Options, seed: int = 0) -> 
     effect = options.response * awake[:, None, None] * offsets
 
     limits = calendar.limits(0, start)
-    limits = Limits(limits.cap[source], limits.first[source] + np.arange(len(source)) - source, limits.length[source])
+    limits = PeriodLimits(
+        limits.cap[source], limits.first[source] + np.arange(len(source)) - source, limits.length[source]
+    )
     weight, rng = np.asarray(model.weight), np.random.default_rng([seed, 0])
     walk = np.cumsum(rng.normal(size=(len(source), 1)), axis=0) * options.drift / np.sqrt(365 * slots)
     baseline = baseline + walk * np.abs(baseline).mean(axis=0)
     shocks = lingering(rng.normal(size=(start, len(weight))), options.correlation)
     lags = max(REBOUND_HOURS * slots // 24, 1)
-    return World(
+    return DemandWorld(
         start=start,
         contexts=contexts,
         limits=limits,
@@ -99,14 +101,20 @@ def fit_world(history: History, spec: Spec, options: Options, seed: int = 0) -> 
 
 
 def _fit_group(
-    spec: Spec, values: np.ndarray, history: History, group: int, used: np.ndarray, side: np.ndarray, start: int
+    spec: TrackSpec,
+    values: np.ndarray,
+    history: LoadHistory,
+    group: int,
+    used: np.ndarray,
+    side: np.ndarray,
+    start: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The baseline, the tariffs' offsets and Γ. Unless the spec gives Γ, each tariff has noise of its own."""
     load, slots = history.load[:start, group], history.grid.per_day
-    rows = presets.believable(load, np.arange(start) % slots, slots)
+    rows = estimation.believable(load, np.arange(start) % slots, slots)
     shares, load, fitted = history.shares[rows, group], load[rows], used & (side != 0)
     design = np.hstack([values[rows], shares[:, fitted]])
-    coefficients, residuals = presets.robust_ridge(design, load, np.full(design.shape[1], spec.method.ridge))
+    coefficients, residuals = estimation.robust_ridge(design, load, np.full(design.shape[1], spec.method.ridge))
     distance = spec.default_index - np.arange(len(side))
     offsets = ASSUMED_RESPONSE * np.abs(load).mean() * side * np.sqrt(np.abs(distance))
     offsets[fitted] = coefficients[values.shape[1] :]

@@ -15,27 +15,30 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.parallel import side_by_side
-from trimtab.sim.demand import World
-from trimtab.track.models import features, noise, presets
-from trimtab.track.models.filter import init, update
-from trimtab.track.models.forecast import Forecast, forecast, spread_rebound
-from trimtab.track.models.state import Array, Belief, Context, Layout, Model, Outcome, Preset, Request, Settings, State
-from trimtab.track.planning.compiled import Engine
+from trimtab.sim.demand import DemandWorld
+from trimtab.track.models import additive, noise
+from trimtab.track.models.filter import absorb, update
+from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
+from trimtab.track.models.forecast import Forecast, forecast, rebound_response
+from trimtab.track.models.interface import structure_of
+from trimtab.track.models.setup import fit_load, initial_state, opening_rounds
+from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation
 from trimtab.track.planning.decide import choose_shares
-from trimtab.track.planning.problem import ABSOLUTE, pose
-from trimtab.track.spec.schema import Spec
+from trimtab.track.planning.objectives import pose
+from trimtab.track.planning.request import Request
+from trimtab.track.spec.schema import TrackSpec
 
 Policy = Literal["tracker", "oracle", "random", "none"]
 BATCH = 100  # runs that are compiled as one
 STRETCH = 1024  # periods per call, about
 
-_SHARED = State(Belief(*(None if name in ("covariance", "readings") else 0 for name in Belief._fields)), None)
+_SHARED = FilterState(Belief(*(None if name in ("covariance", "readings") else 0 for name in Belief._fields)), None)
 
 
 class Player(NamedTuple):
-    layout: Layout
-    model: Model
-    state: State  # after the world's history
+    structure: Structure
+    model: LoadFit
+    state: FilterState  # after the world's history
     opening: int
     policy: Policy = "tracker"
 
@@ -46,11 +49,11 @@ class Played(NamedTuple):
     shares: Float[np.ndarray, "periods tariffs"]  # the mean over runs and customers
     first_load: Float[np.ndarray, " periods"]  # of the first run
     first_shares: Float[np.ndarray, "periods tariffs"]
-    first_state: State
+    first_state: FilterState
 
 
 class _Run(NamedTuple):
-    state: State
+    state: FilterState
     moved: Float[Array, "groups lags"]
     lingering: Float[Array, " groups"]
     shares: Float[Array, "groups tariffs"]
@@ -60,28 +63,25 @@ class _Run(NamedTuple):
 class _Step(NamedTuple):
     """Periods that are decided together, as all runs see them."""
 
-    contexts: Context
+    contexts: Exogenous
     request: Request  # but for its held shares, draws and bank
     baseline: Float[Array, "periods groups"]
     effect: Float[Array, "periods groups tariffs"]
 
 
-def prepare(world: World, spec: Spec, preset: Preset) -> Player:
+def prepare(world: DemandWorld, spec: TrackSpec, preset: str) -> Player:
     """A tracker that has seen the world's history."""
-    layout, start = presets.lay_out(spec, preset), world.start
-    past = Context(*(part[:start] for part in world.contexts))
+    structure, start = structure_of(spec, preset), world.start
+    past = Exogenous(*(part[:start] for part in world.contexts))
     slots = int(past.slot.max()) + 1
-    shares = np.tile(np.eye(layout.tariffs)[layout.default], (*world.past_load.shape, 1))
-    model = presets.fit(spec, layout, slots, past, shares, world.past_load, world.weight)
-    engine = Engine(layout, model)
-    state = engine.place(init(layout, model, spec.method.noise_covariance))
+    shares = np.tile(np.eye(structure.tariffs)[structure.default], (*world.past_load.shape, 1))
+    model = fit_load(spec, preset, slots, past, shares, world.past_load, world.weight)
+    state = initial_state(structure, model, spec.method.noise_covariance)
+    columns = (*past, shares, world.past_load, np.full_like(world.past_load, np.nan))
     for rows in np.arange(start).reshape(-1, slots):
-        unjudged = np.full_like(world.past_load[rows], np.nan)
-        state = engine.absorb(
-            state, Context(*(part[rows] for part in past)), shares[rows], world.past_load[rows], unjudged
-        )
-    opening = presets.opening_rounds(spec, preset, 86_400 // slots)
-    return Player(layout, model, jax.device_get(state), opening)
+        state = absorb(structure, model, state, *(column[rows] for column in columns))
+    opening = opening_rounds(spec, preset, 86_400 // slots)
+    return Player(structure, model, jax.device_get(state), opening)
 
 
 def _truth(world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:
@@ -90,16 +90,22 @@ def _truth(world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:
     count = len(step.baseline)
     fading = correlation ** np.arange(1, count + 1)
     effect = step.effect.swapaxes(0, 1)
-    carried, passing, returning = jax.vmap(lambda moved: spread_rebound(rebound, moved, count))(run.moved)
+    carried, impulse_response = jax.vmap(lambda moved: rebound_response(rebound, moved, count))(run.moved)
     variance = covariance[:, None] * (1 - fading**2)[None, :, None, None]
     baseline = step.baseline.T + jnp.outer(run.lingering * default, fading)
     return Forecast(
-        baseline, effect, jnp.zeros_like(effect), carried, passing, returning, variance, jnp.zeros_like(variance)
+        baseline,
+        effect,
+        jnp.zeros_like(effect),
+        carried,
+        impulse_response,
+        variance,
+        jnp.zeros_like(variance),
     )
 
 
 def _round(
-    layout: Layout, policy: Policy, model: Model, world: tuple[Array, ...], step: _Step, run: _Run, luck: Array
+    structure: Structure, policy: Policy, model: LoadFit, world: tuple[Array, ...], step: _Step, run: _Run, luck: Array
 ) -> tuple[_Run, Array]:
     covariance, correlation, rebound, _ = world
     shocks, draws = luck[:, :, 0], luck[:, :, 1:]
@@ -108,16 +114,10 @@ def _round(
     request = step.request._replace(held=held, draws=draws, bank=jnp.maximum(step.request.bank - run.spent, 0))
     shares = held
     if policy != "none":
-        ahead = truth if policy == "oracle" else forecast(layout, model, run.state, step.contexts)
-        problem = pose(layout, model, request, model.weight @ ahead.baseline)
-        shares = choose_shares(
-            layout._replace(preset="default") if policy == "oracle" else layout,
-            model,
-            run.state,
-            ahead,
-            request,
-            problem,
-        )
+        ahead = truth if policy == "oracle" else forecast(structure, model, run.state, step.contexts)
+        problem = pose(structure, model, request, model.weight @ ahead.baseline)
+        planner = structure._replace(policy="probing") if policy == "oracle" else structure
+        shares = choose_shares(planner, model, run.state, ahead, request, problem)
 
     pairs = shares[:, :, :, None] * shares[:, :, None, :]
     expected = truth.expected(shares).T
@@ -128,25 +128,25 @@ def _round(
     fresh = (correlation ** np.maximum(age, 0) * (age >= 0)) @ shocks * jnp.sqrt(1 - correlation**2)
     load = expected + fresh * jnp.sqrt(jnp.maximum((covariance[None] * pairs).sum(axis=(2, 3)), 0))
 
-    def learn(state: State, row: tuple[Any, ...]) -> tuple[State, None]:
+    def learn(state: FilterState, row: tuple[Any, ...]) -> tuple[FilterState, None]:
         context, shares, load = row
-        outcome = Outcome(shares, load, np.ones(len(load), bool), np.full(len(load), np.nan))
-        return update(layout, model, state, context, outcome), None
+        outcome = Observation(shares, load, np.ones(len(load), bool), np.full(len(load), np.nan))
+        return update(structure, model, state, context, outcome), None
 
     state = run.state
     if policy == "tracker":
         state, _ = jax.lax.scan(learn, state, (step.contexts, shares, load), unroll=count == 1)
     moved = jnp.hstack([(shares * step.effect).sum(axis=2).T[:, ::-1], run.moved])[:, : len(rebound)]
-    spent = run.spent + shares[:, :, layout.default + 1 :].sum(axis=(0, 2)) @ model.weight
+    spent = run.spent + shares[:, :, structure.default + 1 :].sum(axis=(0, 2)) @ model.weight
     after = _Run(state, moved, run.lingering * correlation**count + fresh[-1], shares[-1], spent)
     return after, jnp.hstack([loss[:, None], load, shares.reshape(count, -1)])
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _stretch(
-    layout: Layout,
+    structure: Structure,
     policy: Policy,
-    model: Model,
+    model: LoadFit,
     world: tuple[Array, ...],
     steps: _Step,
     runs: _Run,
@@ -154,17 +154,17 @@ def _stretch(
     count: int,
 ) -> tuple[_Run, Array]:
     axes = _Run(_SHARED, 0, 0, 0, 0)
-    batched = jax.vmap(partial(_round, layout, policy, model, world), (None, axes, 0), (axes, 0))
+    batched = jax.vmap(partial(_round, structure, policy, model, world), (None, axes, 0), (axes, 0))
 
     def advance(at: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
         runs, record = batched(jax.tree.map(lambda part: part[at], steps), carry[0], luck[at])
         return runs, carry[1].at[at].set(record)
 
-    width = 1 + len(model.weight) * (1 + layout.tariffs)
+    width = 1 + len(model.weight) * (1 + structure.tariffs)
     return jax.lax.fori_loop(0, count, advance, (runs, jnp.zeros((*luck.shape[:3], width))))
 
 
-def _steps(world: World, player: Player, together: int) -> _Step:
+def _steps(world: DemandWorld, player: Player, together: int) -> _Step:
     """Every step of the steering, with the step as the first axis."""
     rows = np.arange(world.start, len(world.target)).reshape(-1, together)
     first, length = world.limits.first[rows], world.limits.length[rows]
@@ -173,7 +173,7 @@ def _steps(world: World, player: Player, together: int) -> _Step:
     elapsed = rows[:, -1] + 1.0 - world.start
     request = Request(
         target=world.target[rows],
-        kind=np.full(rows.shape, ABSOLUTE),
+        kind=np.ones(rows.shape, int),
         free=free,
         leader=np.maximum(first - rows[:, :1], 0),
         cap=world.limits.cap[rows],
@@ -184,33 +184,33 @@ def _steps(world: World, player: Player, together: int) -> _Step:
         bank=Settings(*player.model.settings).allowance * elapsed,
         elapsed=elapsed,
     )
-    return _Step(Context(*(part[rows] for part in world.contexts)), request, world.baseline[rows], world.effect[rows])
+    return _Step(Exogenous(*(part[rows] for part in world.contexts)), request, world.baseline[rows], world.effect[rows])
 
 
-def _play_batch(task: tuple[World, Player, int, int, range, np.ndarray | None]) -> Played:
+def _play_batch(task: tuple[DemandWorld, Player, int, int, range, np.ndarray | None]) -> Played:
     world, player, together, seed, numbers, opening_values = task
-    layout, model, groups = player.layout, player.model, len(world.weight)
+    structure, model, groups = player.structure, player.model, len(world.weight)
     steps, slots = _steps(world, player, together), len(player.model.hours)
     total, size = len(steps.baseline), max(STRETCH // together, 1)
     opening_end = -(-player.opening // together) if opening_values is not None else 0
     stops = sorted({*range(0, total, size), min(opening_end, total), total})
     generators = [np.random.default_rng([seed, 1, number]) for number in numbers]
-    default = np.eye(layout.tariffs)[layout.default]
+    default = np.eye(structure.tariffs)[structure.default]
     facts = (world.noise, np.float64(world.correlation), world.rebound, np.sqrt(world.noise @ default @ default))
 
     def each(part: Any, axis: int | None) -> np.ndarray:
         return part if axis is None else np.repeat(np.asarray(part)[None], len(numbers), axis=0)
 
     start = (np.zeros((groups, len(world.rebound))), np.zeros(groups), np.tile(default, (groups, 1)), 0.0)
-    state = State(Belief(*map(each, player.state.beliefs, _SHARED.beliefs)), player.state.smoothed)
+    state = FilterState(Belief(*map(each, player.state.beliefs, _SHARED.beliefs)), player.state.smoothed)
     runs, records = _Run(state, *(each(part, 0) for part in start)), []
     with jax.enable_x64(True):
         for begin, end in pairwise(stops):
-            luck = np.zeros((size, len(numbers), together, groups, 1 + layout.tariffs))
+            luck = np.zeros((size, len(numbers), together, groups, 1 + structure.tariffs))
             for run, generator in enumerate(generators):
                 luck[: end - begin, run] = generator.standard_normal((end - begin, *luck.shape[2:]), np.float32)
             some = jax.tree.map(itemgetter(np.minimum(np.arange(begin, begin + size), total - 1)), steps)
-            runs, record = _stretch(layout, player.policy, model, facts, some, runs, luck, end - begin)
+            runs, record = _stretch(structure, player.policy, model, facts, some, runs, luck, end - begin)
             records.append(np.asarray(record)[: end - begin].swapaxes(1, 2).reshape(-1, len(numbers), record.shape[3]))
             if end == opening_end and opening_values is not None:
                 runs = _estimate_noise(player, jax.device_get(runs), opening_values, np.concatenate(records))
@@ -222,7 +222,7 @@ def _play_batch(task: tuple[World, Player, int, int, range, np.ndarray | None]) 
         part.reshape(-1, slots, len(numbers)).sum(axis=1).T
         for part in (record[:, :, 0], (load - world.target[world.start :, None]) ** 2)
     )
-    first = State(_of_run(beliefs, 0), player.state.smoothed)
+    first = FilterState(_of_run(beliefs, 0), player.state.smoothed)
     return Played(
         loss, error, world.weight @ shares.mean(axis=1), load[:, 0].copy(), world.weight @ shares[:, 0], first
     )
@@ -237,7 +237,7 @@ def _estimate_noise(player: Player, runs: _Run, values: np.ndarray, record: np.n
     load, shares = record[:, :, 1 : 1 + groups], record[:, :, 1 + groups :].reshape(*record.shape[:2], groups, -1)
     levels = [
         noise.from_opening(
-            player.layout, player.model, _of_run(runs.state.beliefs, run), values, shares[:, run], load[:, run]
+            player.structure, player.model, _of_run(runs.state.beliefs, run), values, shares[:, run], load[:, run]
         )
         for run in range(record.shape[1])
     ]
@@ -245,14 +245,19 @@ def _estimate_noise(player: Player, runs: _Run, values: np.ndarray, record: np.n
 
 
 def play(
-    world: World, player: Player, runs: int, seed: int = 0, day_ahead: bool = False, executor: Executor | None = None
+    world: DemandWorld,
+    player: Player,
+    runs: int,
+    seed: int = 0,
+    day_ahead: bool = False,
+    executor: Executor | None = None,
 ) -> Played:
     """Run r has the same noise under every policy, and on any executor. With none, batches share the cores."""
     together = len(player.model.hours) if day_ahead else 1
     values = None
     if player.policy == "tracker" and player.opening and not player.state.beliefs.noise.any():
-        until = Context(*(part[: world.start + player.opening] for part in world.contexts))
-        values = features.additive_values(player.model, until)[world.start :]
+        until = Exogenous(*(part[: world.start + player.opening] for part in world.contexts))
+        values = additive.additive_values(player.model, until)[world.start :]
     # Batches of one size compile once. Memory is bounded by the periods and groups that a batch records.
     most = int(np.clip(4e6 // ((len(world.target) - world.start) * len(world.weight)), 1, BATCH))
     count = max(-(-runs // most), min(runs // 4, 2), 1)

@@ -15,20 +15,20 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.spec import SpecSource
-from trimtab.track import tables
-from trimtab.track.data.frames import Reader, Rows
+from trimtab.track import outputs
+from trimtab.track.data.frames import LiveReader, TimedRows
 from trimtab.track.data.history import read_history
-from trimtab.track.deciding import decide_periods
-from trimtab.track.ledger.periods import PAGE, PARTS, Ledger
-from trimtab.track.ledger.statefile import Contents, StateFile
-from trimtab.track.models.response import Response, read_response
-from trimtab.track.observing import Receipt, enter_readings
-from trimtab.track.planning.compiled import Engine
-from trimtab.track.setup import Setup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
-from trimtab.track.spec.schema import Spec, load_spec
-from trimtab.track.timeline import Timeline
+from trimtab.track.ledger.periods import PAGE, Ledger
+from trimtab.track.ledger.statefile import StateFile, StoredTracker
+from trimtab.track.models.observing import Receipt, enter_readings
+from trimtab.track.models.response import TariffResponse, read_response
+from trimtab.track.models.setup import TrackerSetup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
+from trimtab.track.models.timeline import Timeline
+from trimtab.track.planning.deciding import decide_periods
+from trimtab.track.spec.schema import TrackSpec, load_spec
+from trimtab.track.verification.report import write_report
 
-USUAL_DAYS = 56
+USUAL_DAYS = 56  # eight whole weeks
 
 
 class Tracker:
@@ -38,7 +38,7 @@ class Tracker:
     used, by reason, and `notes` says what else was noticed.
     """
 
-    def __init__(self, setup: Setup, ledger: Ledger) -> None:
+    def __init__(self, setup: TrackerSetup, ledger: Ledger) -> None:
         self.left_out: dict[str, int] = {}
         self.notes: list[str] = []
         self._file: StateFile | None = None
@@ -47,10 +47,10 @@ class Tracker:
         self._writing = False
         self._assemble(setup, ledger)
 
-    def _assemble(self, setup: Setup, ledger: Ledger) -> None:
+    def _assemble(self, setup: TrackerSetup, ledger: Ledger) -> None:
         self.setup = setup
-        self._reader = Reader(setup.spec, setup.calendar.grid, setup.groups)
-        self.timeline = Timeline(Engine(setup.layout, setup.model), setup.calendar, ledger, setup.seed, setup.opening)
+        self._reader = LiveReader(setup.spec, setup.calendar.grid, setup.groups)
+        self.timeline = Timeline(setup, ledger)
 
     @classmethod
     def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> "Tracker":
@@ -58,7 +58,7 @@ class Tracker:
         spec = load_spec(spec)
         preset = check_method(spec, method, seed)
         past = read_history(history, spec)
-        setup = Setup.fit(past, spec, preset, seed)
+        setup = TrackerSetup.fit(past, spec, preset, seed)
         ledger = setup.ledger([])
         records = ledger.get(0, len(past.load))
         records["covariates"], records["shares"], records["load"] = past.covariates, past.shares, past.load
@@ -78,7 +78,7 @@ class Tracker:
         file = StateFile(path)
         with file.transaction(write=rebuild) as database:
             contents = file.read(database, checkpoints=not rebuild)
-            setup = Setup.from_bytes(contents.model, file.name)
+            setup = TrackerSetup.from_bytes(contents.model, file.name)
             tracker = cls(setup, setup.ledger(contents.pages))
             tracker._take_checkpoints(contents, file.name)
             if rebuild:
@@ -88,7 +88,7 @@ class Tracker:
         return tracker
 
     @property
-    def spec(self) -> Spec:
+    def spec(self) -> TrackSpec:
         return self.setup.spec
 
     @property
@@ -99,8 +99,7 @@ class Tracker:
     def dear_time(self) -> float:
         """The fraction of decided customer-time that is on tariffs dearer than the default."""
         with self._session(write=False):
-            ledger = self.timeline.ledger
-            return ledger.dear / PARTS / max(ledger.periods, 1)
+            return self.timeline.ledger.dear_time
 
     def decide(self, periods: Any) -> pl.DataFrame:
         """Shares for each period, in order of time, with what is expected of them. The decisions are recorded."""
@@ -108,7 +107,7 @@ class Tracker:
             asked = self._reader.periods(periods, self.timeline.ledger.length)
             decision = decide_periods(self.timeline, asked)
             self._note(asked.source)
-            return tables.shares_frame(self.setup, asked.rows, decision, asked.source)
+            return outputs.shares_frame(self.setup, asked.rows, decision, asked.source)
 
     def observe(self, readings: Any) -> Receipt:
         """Learn from readings, which may come late, in any order, twice, or as corrections."""
@@ -121,14 +120,14 @@ class Tracker:
     def ledger(self) -> pl.DataFrame:
         """Every period with a reading or a decision: its covariates, the shares sent, the forecast and the load."""
         with self._session(write=False):
-            return tables.ledger_frame(self.setup, self.timeline.ledger.rows)
+            return outputs.ledger_frame(self.setup, self.timeline.ledger.rows)
 
     def response(self) -> pl.DataFrame:
         """The change in load if everyone is moved to a tariff, by local hour, with its 95% interval."""
         with self._session(write=False):
-            return tables.response_frame(self.setup, self.learned())
+            return outputs.response_frame(self.setup, self.learned())
 
-    def learned(self) -> Response:
+    def learned(self) -> TariffResponse:
         """The response as arrays, at the usual load of the last eight weeks."""
         ledger, slots = self.timeline.ledger, self.setup.calendar.grid.per_day
         rows = np.arange(max(ledger.read_until - USUAL_DAYS * slots, 0), ledger.read_until)
@@ -138,7 +137,12 @@ class Tracker:
         for group, each in np.ndindex(usual.shape):
             if len(values := load[(slot == each) & ~np.isnan(load[:, group]), group]):
                 usual[group, each] = np.median(values)
-        return read_response(self.setup.layout, self.setup.model, self.timeline.settle(), usual)
+        return read_response(self.setup.structure, self.setup.model, self.timeline.settle(), usual)
+
+    def report(self, path: str | os.PathLike[str]) -> str:
+        """Write the report on the last year of steering, and return its verdict."""
+        with self._session(write=False):
+            return write_report(self.timeline, self.learned(), path)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the tracker to a file, whole or not at all.
@@ -198,19 +202,18 @@ class Tracker:
     def _session(self, write: bool) -> AbstractContextManager[Any]:
         return self.transaction(write) if self._file else self._lock
 
-    def _note(self, source: Rows) -> None:
+    def _note(self, source: TimedRows) -> None:
         self.left_out, self.notes = dict(source.left_out), source.notes
 
     def _reload(self, file: StateFile, database: Connection) -> None:
         contents = file.read(database)
-        setup = Setup.from_bytes(contents.model, file.name)
+        setup = TrackerSetup.from_bytes(contents.model, file.name)
         self._assemble(setup, setup.ledger(contents.pages))
         self._take_checkpoints(contents, file.name)
 
-    def _take_checkpoints(self, contents: Contents, name: str) -> None:
-        place = self.timeline.engine.place
+    def _take_checkpoints(self, contents: StoredTracker, name: str) -> None:
         self.timeline.checkpoints = {
-            row: place(checkpoint_from_bytes(data, name)) for row, data in contents.checkpoints.items()
+            row: checkpoint_from_bytes(data, name) for row, data in contents.checkpoints.items()
         }
 
     def _write(self, file: StateFile, database: Connection, pages: Any, fresh: set[int]) -> None:

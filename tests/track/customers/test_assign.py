@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from trimtab.errors import InputError
-from trimtab.track.customers import rotation as rota
+from trimtab.track.customers import rotation
 from trimtab.track.customers.assign import assign_tariffs
 
 NOW = 14 * 24
@@ -92,12 +92,12 @@ def test_bad_input(tracker, hours):
 def test_any_shares_are_dealt_within_their_limits_and_in_turn(tariffs, willing, opted_out, seed):
     rng = np.random.default_rng(seed)
     default, shares = rng.integers(tariffs), rng.dirichlet(np.full(tariffs, 0.4), 20)
-    counts = rota.head_counts(shares, default, willing + opted_out, willing)
+    counts = rotation.head_counts(shares, default, willing + opted_out, willing)
     assert np.all(counts <= shares * (willing + opted_out) + 1e-5)
-    turns = rota.turns_before(counts[:, default + 1 :].sum(axis=1), np.ones(20, int))
+    turns = rotation.turns_before(counts[:, default + 1 :].sum(axis=1), np.ones(20, int))
     dear = np.zeros(willing, int)
     for count, turn in zip(counts, turns, strict=True):
-        dealt = rota.deal(count, default, willing, turn, rng.integers(999), rng.integers(999))
+        dealt = rotation.deal(count, default, willing, turn, rng.integers(999), rng.integers(999))
         assert np.array_equal(np.delete(np.bincount(dealt, minlength=tariffs), default), np.delete(count, default))
         dear += dealt > default
         assert np.ptp(dear) <= 1

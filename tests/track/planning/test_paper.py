@@ -4,11 +4,11 @@ from scipy.interpolate import BSpline
 
 from tests.track.planning import twin
 from tests.track.worlds import World
-from trimtab.track.models import features, noise
+from trimtab.track.models import additive, features, noise
 
 
 def values_of(tracker, covariates):
-    return features.additive_values(tracker.setup.model, features.contexts(tracker.setup.calendar, covariates))
+    return additive.additive_values(tracker.setup.model, features.contexts(tracker.setup.calendar, covariates))
 
 
 def test_the_splines_are_cubic_b_splines_and_features_stay_within_one():

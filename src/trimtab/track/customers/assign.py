@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,13 +17,11 @@ from trimtab.io.tables.limits import MAX_COLUMNS
 from trimtab.io.tables.names import quote
 from trimtab.io.tables.read import Column, Table, read_header, read_table
 from trimtab.io.tables.write import write_csv
-from trimtab.track.customers import rotation as rota
+from trimtab.track.customers import rotation
 from trimtab.track.data.frames import given_shares, place, read_rows
+from trimtab.track.models.timeline import Tracked
 from trimtab.track.spec.clock import block_starts, label
-from trimtab.track.spec.schema import DAY, Spec
-
-if TYPE_CHECKING:
-    from trimtab.track.tracker import Tracker
+from trimtab.track.spec.schema import DAY, TrackSpec
 
 CUSTOMER, OPT_OUT = "customer", "opt_out"
 MOST_CELLS = 2_000_000_000  # customers times periods
@@ -60,13 +58,13 @@ class _Blocks:
     of_period: Int[np.ndarray, " periods"]
 
 
-def assign_tariffs(shares: Any, customers: Any, tracker: "Tracker", seed: int = 0) -> Assignment:
+def assign_tariffs(shares: Any, customers: Any, tracker: Tracked, seed: int = 0) -> Assignment:
     """Give each customer a tariff for each period of `shares`. Both tables are paths or frames.
 
     `customers` has the column `customer`, the spec's group column if it has one, and optionally `opt_out`.
     Turns carry on from the tracker's earlier decisions, so keep the same seed from day to day.
     """
-    spec, groups = tracker.spec, tracker.setup.groups
+    spec, groups = tracker.timeline.setup.spec, tracker.timeline.setup.groups
     people = _read_customers(customers, spec, groups)
     left_out, notes = Counter(people.left_out), list(people.notes)
     blocks = _read_blocks(shares, tracker, left_out, notes)
@@ -78,7 +76,7 @@ def assign_tariffs(shares: Any, customers: Any, tracker: "Tracker", seed: int = 
         )
     willing = ~frame[OPT_OUT].is_in(_YES).fill_null(False).to_numpy() if OPT_OUT in frame else np.ones(len(frame), bool)
     group = frame[spec.group].cast(pl.Enum(groups)).to_physical().to_numpy() if spec.group else np.zeros(len(frame))
-    order = rota.ring_order(frame[CUSTOMER].to_list(), seed)
+    order = rotation.ring_order(frame[CUSTOMER].to_list(), seed)
     tariffs = np.full((periods, len(frame)), spec.default_index, np.uint8)
     given = np.zeros((periods, max(len(groups), 1), len(spec.tariffs)))
     for number in range(given.shape[1]):
@@ -104,11 +102,11 @@ def assign_tariffs(shares: Any, customers: Any, tracker: "Tracker", seed: int = 
     real |= {spec.group: pl.Series(groups * periods)} if spec.group else {}
     real |= {name: pl.Series(given[..., at].ravel()) for at, name in enumerate(spec.tariffs)}
     dear_hours = sum((row > spec.default_index for row in tariffs), np.zeros(len(frame)))[willing]
-    dear_hours *= tracker.period.total_seconds() / 3600
+    dear_hours *= tracker.timeline.calendar.grid.period / 3600
     return Assignment(table, pl.DataFrame(real), int((~willing).sum()), dear_hours, dict(left_out), notes)
 
 
-def _read_customers(source: Any, spec: Spec, groups: list[str]) -> Table[pl.DataFrame]:
+def _read_customers(source: Any, spec: TrackSpec, groups: list[str]) -> Table[pl.DataFrame]:
     columns = [Column(CUSTOMER, "text"), Column(OPT_OUT, "text", False, _YES + _NO)]
     columns += [Column(spec.group, "text", True, groups)] if spec.group else []
     table = read_table(source, columns, spec, key=[CUSTOMER], name="the customers")
@@ -124,9 +122,9 @@ def _read_customers(source: Any, spec: Spec, groups: list[str]) -> Table[pl.Data
     return table
 
 
-def _read_blocks(source: Any, tracker: "Tracker", left_out: Counter[str], notes: list[str]) -> _Blocks:
+def _read_blocks(source: Any, tracker: Tracked, left_out: Counter[str], notes: list[str]) -> _Blocks:
     """The tracker's own decisions, overlaid with the shares that are asked for."""
-    spec, setup = tracker.spec, tracker.setup
+    spec, setup = tracker.timeline.setup.spec, tracker.timeline.setup
     grid, first = setup.calendar.grid, setup.history_rows
     columns = [Column(spec.time, "time"), *(Column(name, "number") for name in spec.tariffs)]
     columns += [Column(spec.group, "text", True, setup.groups)] if spec.group else []
@@ -175,12 +173,12 @@ def _deal_group(
     seed: int,
 ) -> Int[np.ndarray, "periods tariffs"]:
     """Fill in one group's tariffs, and return how many of it are moved to each."""
-    counts = rota.head_counts(blocks.shares[:, group], default, everyone, len(ring))
-    dear = rota.turns_before(counts[:, default + 1 :].sum(axis=1), blocks.lengths)
-    cheap = rota.turns_before(counts[:, :default].sum(axis=1), blocks.lengths)
+    counts = rotation.head_counts(blocks.shares[:, group], default, everyone, len(ring))
+    dear = rotation.turns_before(counts[:, default + 1 :].sum(axis=1), blocks.lengths)
+    cheap = rotation.turns_before(counts[:, :default].sum(axis=1), blocks.lengths)
     for block in np.unique(blocks.of_period):
         draw = int(np.random.default_rng([seed, block]).integers(1 << 62))
-        dealt = rota.deal(counts[block], default, len(ring), dear[block], cheap[block], draw)
+        dealt = rotation.deal(counts[block], default, len(ring), dear[block], cheap[block], draw)
         for period in np.flatnonzero(blocks.of_period == block):
             tariffs[period, ring] = dealt
     return counts[blocks.of_period]

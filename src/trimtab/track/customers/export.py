@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -14,9 +14,7 @@ from trimtab.io.tables.read import Column, read_header, read_table
 from trimtab.track.customers import openadr
 from trimtab.track.customers.assign import CUSTOMER, Assignment
 from trimtab.track.data.frames import place, read_rows
-
-if TYPE_CHECKING:
-    from trimtab.track.tracker import Tracker
+from trimtab.track.models.timeline import Tracked
 
 TARGETS_PER_EVENT = 1000  # keeps a request small enough for a server to take
 
@@ -35,10 +33,10 @@ class Events:
 
 
 def export_events(
-    assignment: Any, tracker: "Tracker", program: str, currency: str | None = None, scale: float = 1.0
+    assignment: Any, tracker: Tracked, program: str, currency: str | None = None, scale: float = 1.0
 ) -> Events:
     """OpenADR 3.1 events for an `Assignment`, or its table or file, with the spec's prices times `scale`."""
-    spec, grid = tracker.spec, tracker.setup.calendar.grid
+    spec, grid = tracker.timeline.setup.spec, tracker.timeline.setup.calendar.grid
     if spec.prices is None:
         raise InputError("The tracker's spec has no `prices`, which events need. Start one from a spec that has them.")
     if not (math.isfinite(scale) and scale > 0):

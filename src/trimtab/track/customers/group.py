@@ -19,7 +19,7 @@ from trimtab.track.customers.assign import CUSTOMER
 from trimtab.track.data.history import MOST_GROUPS
 from trimtab.track.data.meters import Meters, read_meters
 from trimtab.track.spec.clock import local_times
-from trimtab.track.spec.schema import DAY, Spec, load_spec
+from trimtab.track.spec.schema import DAY, TrackSpec, load_spec
 
 FOLDER_KIND = "groups"
 
@@ -31,7 +31,7 @@ class Grouping:
     members: pl.DataFrame  # a row per meter: its group, mean load and response
     summary: pl.DataFrame  # a row per group
     history: pl.DataFrame  # a row per period and group
-    spec: Spec  # of that history
+    spec: TrackSpec  # of that history
     left_out: dict[str, int]
     notes: list[str]
 
@@ -51,7 +51,7 @@ def group_meters(readings: Any, spec: SpecSource, meter: str = CUSTOMER, groups:
         raise InputError(f"{groups} groups were asked for. Ask for 1 to {MOST_GROUPS}.")
     spec = load_spec(spec)
     keys = spec.model_dump(exclude={"tariff", "join"}) | {"group": spec.group or "group", "size": spec.size or "homes"}
-    grouped = check_spec(keys, Spec, "the spec of the groups")
+    grouped = check_spec(keys, TrackSpec, "the spec of the groups")
     meters = read_meters(readings, spec, meter)
     local = local_times(meters.stamps - meters.seconds * (spec.stamp == "end"), spec.local_zone)
     day, slot = local // DAY, local % DAY // meters.seconds
@@ -95,7 +95,7 @@ def _profiles(meters: Meters, slot: Int[np.ndarray, " periods"]) -> Float[np.nda
 
 def _history(
     meters: Meters,
-    spec: Spec,
+    spec: TrackSpec,
     names: pl.Series,
     group: Int[np.ndarray, " meters"],
     profiles: Float[np.ndarray, "meters slots"],

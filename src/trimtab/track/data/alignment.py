@@ -3,15 +3,15 @@
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.track.spec.clock import Grid, local_times
-from trimtab.track.spec.schema import DAY, Spec
+from trimtab.track.spec.clock import PeriodGrid, local_times
+from trimtab.track.spec.schema import DAY, TrackSpec
 
-LEAST_CHANGES = 20
-SIGNIFICANT = 4.0
+LEAST_CHANGES = 20  # of tariff, for a reaction to be measured
+SIGNIFICANT = 4.0  # standard errors: several leads and seasons are tried
 
 
 def early_reaction(
-    spec: Spec, grid: Grid, shares: Float[np.ndarray, "rows tariffs"], load: Float[np.ndarray, " rows"]
+    spec: TrackSpec, grid: PeriodGrid, shares: Float[np.ndarray, "rows tariffs"], load: Float[np.ndarray, " rows"]
 ) -> str | None:
     """A warning if a good part of the reaction to a change of tariff comes in the periods before it.
 

@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trimtab.errors import InputError
-from trimtab.track.spec.clock import Grid, block_starts, local_times
-from trimtab.track.spec.schema import DAY, Spec, seconds, window
+from trimtab.track.spec.clock import PeriodGrid, block_starts, local_times
+from trimtab.track.spec.schema import DAY, TrackSpec, seconds, window
 
 YEAR = 365.2425 * DAY
-HOLIDAY_YEARS = 60
+HOLIDAY_YEARS = 60  # longer than any tracker will run
+AXIAL_TILT = 0.409  # of the earth, in radians
 
 
 class Dates(NamedTuple):
@@ -25,7 +26,7 @@ class Dates(NamedTuple):
     sun: Float[np.ndarray, " periods"]  # the sine of the sun's height; 0 where the place is unknown
 
 
-class Limits(NamedTuple):
+class PeriodLimits(NamedTuple):
     cap: Float[np.ndarray, "periods tariffs"]  # the largest share, the same throughout a block
     first: Int[np.ndarray, " periods"]  # the first row of the period's block
     length: Int[np.ndarray, " periods"]  # the rows in that block
@@ -35,13 +36,13 @@ class Limits(NamedTuple):
 class Calendar:
     """Holidays and the place are looked up once and stored, so that a newer library cannot change a tracker."""
 
-    spec: Spec
-    grid: Grid
+    spec: TrackSpec
+    grid: PeriodGrid
     holidays: list[int]  # days since 1970
     place: tuple[float, float] | None  # latitude and longitude, in degrees
 
     @classmethod
-    def look_up(cls, spec: Spec, grid: Grid) -> "Calendar":
+    def look_up(cls, spec: TrackSpec, grid: PeriodGrid) -> "Calendar":
         country, place = _zone_facts(spec.local_zone)
         return cls(spec, grid, _holidays(spec.holidays, country, 1970 + int(grid.origin // YEAR)), place)
 
@@ -52,12 +53,12 @@ class Calendar:
         sun = np.zeros(len(rows))
         if self.place:
             latitude, longitude = np.radians(self.place)
-            tilt = -0.409 * np.cos(2 * np.pi * (season + 10 / 365))
+            tilt = -AXIAL_TILT * np.cos(2 * np.pi * (season + 10 / 365))
             turn = 2 * np.pi * (times % DAY + self.grid.period / 2) / DAY + longitude
             sun = np.sin(latitude) * np.sin(tilt) - np.cos(latitude) * np.cos(tilt) * np.cos(turn)
         return Dates(second // self.grid.period, (day + 3) % 7, np.isin(day, self.holidays), season, sun)
 
-    def limits(self, begin: int, end: int) -> Limits:
+    def limits(self, begin: int, end: int) -> PeriodLimits:
         """The limits of rows `begin` up to `end`. A tariff that is barred in part of a block is barred in all of it."""
         spec, period, margin = self.spec, self.grid.period, 2 * self.grid.per_day
         times = self.grid.times(np.arange(begin - margin, end + margin))
@@ -70,7 +71,7 @@ class Calendar:
         starts = block_starts(times, spec.local_zone, period, seconds(spec.min_duration or "0h"))
         _, first, block, length = np.unique(starts, return_index=True, return_inverse=True, return_counts=True)
         block = block[margin:-margin]
-        return Limits(np.minimum.reduceat(cap, first)[block], first[block] + begin - margin, length[block])
+        return PeriodLimits(np.minimum.reduceat(cap, first)[block], first[block] + begin - margin, length[block])
 
 
 def _zone_facts(zone: str) -> tuple[str | None, tuple[float, float] | None]:

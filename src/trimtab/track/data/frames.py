@@ -12,8 +12,8 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.sources import FRAME
-from trimtab.track.spec.clock import Grid, label
-from trimtab.track.spec.schema import DAY, TARGETS, Spec
+from trimtab.track.spec.clock import PeriodGrid, label
+from trimtab.track.spec.schema import DAY, TARGETS, TrackSpec
 
 LARGEST = 1e30
 LONGEST_GAP_DAYS = 732
@@ -21,7 +21,7 @@ SHARE_SLACK = 0.02  # shares typed as 0.33, 0.33, 0.33 are thirds
 
 
 @dataclass
-class Rows:
+class TimedRows:
     """A table's columns as arrays: times in microseconds as stamped, listed texts by number, NaN where empty."""
 
     name: str
@@ -51,7 +51,7 @@ class Rows:
         return values
 
 
-def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) -> Rows:
+def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) -> TimedRows:
     """The first column is the time. Rows come back in order of time."""
     if isinstance(source, pl.DataFrame) and (rows := _plain_rows(source, columns, options.timezone)):
         return rows
@@ -59,7 +59,7 @@ def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) 
     frame, time = table.frame, columns[0].name
     stamps = frame[time].to_numpy().view(np.int64)
     order = np.argsort(stamps, kind="stable")
-    rows = Rows(table.name, {}, stamps[order], dict(table.left_out), list(table.notes))
+    rows = TimedRows(table.name, {}, stamps[order], dict(table.left_out), list(table.notes))
     if isinstance(source, pl.DataFrame) and time in source.columns:
         rows.time_type = source[time].dtype
     for column in columns[1:]:
@@ -75,7 +75,7 @@ def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) 
     return rows
 
 
-def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> Rows | None:
+def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> TimedRows | None:
     """A frame of rising times and finite numbers with nothing else in it: a live round has no time for a query."""
     given = dict(zip(frame.columns, frame.get_columns(), strict=True))
     time = given.pop(columns[0].name, None)
@@ -97,16 +97,16 @@ def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> Rows |
     stamps = time.to_numpy().view(np.int64)
     if given or (len(stamps) > 1 and (stamps[1:] <= stamps[:-1]).any()):
         return None
-    return Rows(FRAME, numbers, stamps, time_type=kind, times=time)
+    return TimedRows(FRAME, numbers, stamps, time_type=kind, times=time)
 
 
-def share_columns(spec: Spec, required: bool) -> list[Column]:
+def share_columns(spec: TrackSpec, required: bool) -> list[Column]:
     if spec.tariff:
         return [Column(spec.tariff, "text", required, spec.tariffs)]
     return [Column(name, "number", required) for name in spec.tariffs]
 
 
-def given_shares(rows: Rows, spec: Spec) -> Float[np.ndarray, "rows tariffs"] | None:
+def given_shares(rows: TimedRows, spec: TrackSpec) -> Float[np.ndarray, "rows tariffs"] | None:
     """The shares that rows name, by a tariff or by a column each; NaN in a row that names none."""
     shares, count = None, len(spec.tariffs)
     if any(name in rows.columns for name in spec.tariffs):
@@ -132,7 +132,7 @@ def given_shares(rows: Rows, spec: Spec) -> Float[np.ndarray, "rows tariffs"] | 
     return shares
 
 
-def place(rows: Rows, spec: Spec, grid: Grid, end: int) -> Int[np.ndarray, " rows"]:
+def place(rows: TimedRows, spec: TrackSpec, grid: PeriodGrid, end: int) -> Int[np.ndarray, " rows"]:
     """Each row's number on the grid. `end` is where the ledger ends so far."""
     origin = grid.origin + grid.period * (spec.stamp == "end")
     numbers, rest = np.divmod(rows.stamps - origin * 10**6, grid.period * 10**6)
@@ -152,7 +152,7 @@ def place(rows: Rows, spec: Spec, grid: Grid, end: int) -> Int[np.ndarray, " row
 
 
 class Periods(NamedTuple):
-    source: Rows
+    source: TimedRows
     rows: Int[np.ndarray, " periods"]
     covariates: Float[np.ndarray, "periods covariates"]
     target: Float[np.ndarray, " periods"]
@@ -160,7 +160,7 @@ class Periods(NamedTuple):
 
 
 class Readings(NamedTuple):
-    source: Rows
+    source: TimedRows
     rows: Int[np.ndarray, " readings"]
     group: Int[np.ndarray, " readings"]
     load: Float[np.ndarray, " readings"]
@@ -168,10 +168,10 @@ class Readings(NamedTuple):
     shares: Float[np.ndarray, "readings tariffs"] | None
 
 
-class Reader:
+class LiveReader:
     """Reads the live files of one tracker."""
 
-    def __init__(self, spec: Spec, grid: Grid, groups: list[str]) -> None:
+    def __init__(self, spec: TrackSpec, grid: PeriodGrid, groups: list[str]) -> None:
         self.spec, self.grid = spec, grid
         time = Column(spec.time, "time")
         self._periods = [time, *(Column(name, "number") for name in spec.covariates)]

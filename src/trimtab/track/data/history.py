@@ -9,9 +9,9 @@ from jaxtyping import Float
 from trimtab.errors import InputError
 from trimtab.io.tables.read import Column
 from trimtab.track.data.alignment import early_reaction
-from trimtab.track.data.frames import LONGEST_GAP_DAYS, Rows, given_shares, place, read_rows, share_columns
-from trimtab.track.spec.clock import Grid
-from trimtab.track.spec.schema import DAY, Join, Spec, seconds
+from trimtab.track.data.frames import LONGEST_GAP_DAYS, TimedRows, given_shares, place, read_rows, share_columns
+from trimtab.track.spec.clock import PeriodGrid
+from trimtab.track.spec.schema import DAY, JoinedFile, TrackSpec, seconds
 
 MOST_GROUPS = 32
 MOST_CELLS = 10_000_000  # periods times groups times tariffs
@@ -21,10 +21,10 @@ BRIDGED_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
-class History:
+class LoadHistory:
     """Where a row is missing, load and covariates are NaN and everyone is on the default tariff."""
 
-    grid: Grid
+    grid: PeriodGrid
     groups: list[str]  # empty without a group column
     sizes: Float[np.ndarray, " groups"]
     covariates: Float[np.ndarray, "rows covariates"]
@@ -34,7 +34,7 @@ class History:
     notes: list[str]
 
 
-def read_history(source: Any, spec: Spec) -> History:
+def read_history(source: Any, spec: TrackSpec) -> LoadHistory:
     joined = {name for join in spec.join for name in join.columns}
     columns = [Column(spec.time, "time"), Column(spec.load, "number"), *share_columns(spec, True)]
     columns += [Column(name, "number") for name in spec.covariates]
@@ -58,7 +58,7 @@ def read_history(source: Any, spec: Spec) -> History:
     return _spread(
         rows,
         spec,
-        Grid(int(rows.stamps[0] // 10**6) - grid.period * (spec.stamp == "end"), grid.period),
+        PeriodGrid(int(rows.stamps[0] // 10**6) - grid.period * (spec.stamp == "end"), grid.period),
         shares[~untold],
     )
 
@@ -68,7 +68,7 @@ def _usual_step(stamps: np.ndarray) -> int:
     return round(steps[counts.argmax()] / 1e6) if len(steps) else 0
 
 
-def find_grid(rows: Rows, spec: Spec) -> Grid:
+def find_grid(rows: TimedRows, spec: TrackSpec) -> PeriodGrid:
     period = seconds(spec.period) if spec.period else _usual_step(rows.stamps)
     if not SHORTEST_PERIOD <= period <= LONGEST_PERIOD or DAY % period:
         raise InputError(
@@ -91,10 +91,10 @@ def find_grid(rows: Rows, spec: Spec) -> Grid:
             before == (before.mean() < 0.5),
             f"it lies more than {LONGEST_GAP_DAYS} days from the rest. Correct or remove it.",
         )
-    return Grid(int(rows.stamps[0] // 10**6), period)
+    return PeriodGrid(int(rows.stamps[0] // 10**6), period)
 
 
-def join_file(rows: Rows, spec: Spec, join: Join, grid: Grid) -> None:
+def join_file(rows: TimedRows, spec: TrackSpec, join: JoinedFile, grid: PeriodGrid) -> None:
     """A tariff holds through its own period. A covariate is interpolated, across gaps of up to six hours."""
     columns = [
         Column(theirs, "text", True, spec.tariffs) if ours == spec.tariff else Column(theirs, "number")
@@ -119,7 +119,9 @@ def join_file(rows: Rows, spec: Spec, join: Join, grid: Grid) -> None:
             rows.columns[ours] = np.where(covered | bridged, np.interp(wanted, times, values), np.nan)
 
 
-def _spread(rows: Rows, spec: Spec, grid: Grid, given: Float[np.ndarray, "rows tariffs"]) -> History:
+def _spread(
+    rows: TimedRows, spec: TrackSpec, grid: PeriodGrid, given: Float[np.ndarray, "rows tariffs"]
+) -> LoadHistory:
     numbers = place(rows, spec, grid, 0)
     names, group, sizes = np.zeros(0), np.zeros(len(numbers), int), np.ones(1)
     if spec.group and spec.size:
@@ -158,4 +160,4 @@ def _spread(rows: Rows, spec: Spec, grid: Grid, given: Float[np.ndarray, "rows t
         notes.append(f"{missing:,} of the history's {shape[0]:,} periods lack a reading.")
     if warning := early_reaction(spec, grid, weight @ shares, load @ weight):
         notes.append(warning)
-    return History(grid, [str(name) for name in names], sizes, covariates, shares, load, dict(rows.left_out), notes)
+    return LoadHistory(grid, [str(name) for name in names], sizes, covariates, shares, load, dict(rows.left_out), notes)

@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 
 from trimtab.errors import InputError
 from trimtab.io.tables.read import Column, scan_table
-from trimtab.track.data.frames import Rows, given_shares, share_columns
+from trimtab.track.data.frames import TimedRows, given_shares, share_columns
 from trimtab.track.data.history import find_grid, join_file
-from trimtab.track.spec.schema import Spec
+from trimtab.track.spec.schema import TrackSpec
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Meters:
     notes: list[str]
 
 
-def read_meters(source: Any, spec: Spec, meter: str) -> Meters:
+def read_meters(source: Any, spec: TrackSpec, meter: str) -> Meters:
     """Tariffs and covariates stand beside the readings, or come from the spec's joined files."""
     joined = {name for join in spec.join for name in join.columns}
     own_tariffs = [each for each in share_columns(spec, bool(spec.tariff)) if each.name not in joined]
@@ -55,13 +55,15 @@ def read_meters(source: Any, spec: Spec, meter: str) -> Meters:
         raise InputError(f"{table.name}: the column {spec.load!r} is empty. Export it again.")
 
     means = frame.sort(spec.time).group_by(spec.time, maintain_order=True).agg(pl.col(own_covariates).mean())
-    periods = Rows(table.name, {name: means[name].to_numpy() for name in own_covariates}, means[spec.time].to_numpy())
+    periods = TimedRows(
+        table.name, {name: means[name].to_numpy() for name in own_covariates}, means[spec.time].to_numpy()
+    )
     grid = find_grid(periods, spec)
     for join in spec.join:
         join_file(periods, spec, join, grid)
     notes += periods.notes
 
-    rows = Rows(table.name, {}, frame[spec.time].to_numpy(), left_out)
+    rows = TimedRows(table.name, {}, frame[spec.time].to_numpy(), left_out)
     rows.columns = {meter: frame[meter].to_numpy(), spec.load: frame[spec.load].to_numpy()}
     rows.columns |= {
         each.name: frame[each.name].cast(pl.Float32).to_numpy() for each in own_tariffs if each.name in frame

@@ -13,7 +13,7 @@ PARTS = 2**30
 def record_type(groups: int, tariffs: int, covariates: int) -> np.dtype:
     table, each = (groups, tariffs), (groups,)
     fields = {"covariates": (covariates,), "shares": table, "load": each}  # shares: as sent, else as decided
-    fields |= {"decided": table, "target": (), "baseline": each, "expected": each, "spread": each, "margin": each}
+    fields |= {"decided": table, "target": (), "baseline": each, "expected": each, "std": each, "margin": each}
     fields |= {"dear": ()}  # in PARTS; NaN for a period outside the budget
     return np.dtype([(name, "<f8", shape) for name, shape in fields.items()])
 
@@ -42,6 +42,10 @@ class Ledger:
     @property
     def rows(self) -> np.ndarray:
         return self._store[: self.length]
+
+    @property
+    def dear_time(self) -> float:
+        return self.dear / PARTS / max(self.periods, 1)
 
     def get(self, begin: int, end: int) -> np.ndarray:
         """A copy of these rows, blank where they lie beyond the ledger."""

@@ -23,7 +23,7 @@ SCHEMA = [
 ]
 
 
-class Contents(NamedTuple):
+class StoredTracker(NamedTuple):
     model: bytes
     pages: list[bytes]
     checkpoints: dict[int, bytes]
@@ -113,7 +113,7 @@ class StateFile:
 
         return _digest(self._model + over(self._pages)).hex() + " " + _digest(over(self._checkpoints)).hex()
 
-    def read(self, database: sqlite3.Connection, checkpoints: bool = True) -> Contents:
+    def read(self, database: sqlite3.Connection, checkpoints: bool = True) -> StoredTracker:
         def table(query: str) -> dict[int, bytes]:
             return {key: data or b"" for key, data in database.execute(query)}
 
@@ -133,7 +133,7 @@ class StateFile:
         if not checkpoints:
             database.execute("DELETE FROM checkpoint")
         self.seal = stored
-        return Contents(model, [pages[page] for page in sorted(pages)], states)
+        return StoredTracker(model, [pages[page] for page in sorted(pages)], states)
 
     def write(
         self,

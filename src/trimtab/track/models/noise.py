@@ -4,11 +4,11 @@ The state holds Γ less the variance that the baseline's model expects, on the m
 that variance adds the same to every entry.
 """
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.track.models.state import Array, Belief, Group, Layout, Model, Settings
+from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure
+from trimtab.track.models.state import Belief
 
 
 def _pairs(shares: Float[Array, "*rows tariffs"]) -> Float[Array, "*rows pairs"]:
@@ -27,17 +27,18 @@ def matrix(triangle: Float[Array, " pairs"], tariffs: int) -> Float[Array, "tari
     return triangle[np.maximum(index, index.T)]
 
 
-def prior(layout: Layout, groups: Group, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def prior(structure: Structure, groups: GroupFit, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Each group's triangle and its covariance. Unless Γ is given, all tariffs start with the default's noise."""
-    first, second = np.triu_indices(layout.tariffs)
+    first, second = np.triu_indices(structure.tariffs)
     white = np.asarray(groups.white).mean(axis=1)
     level = np.zeros((len(white), len(first)))
     if known is not None:
-        slope = np.asarray(groups.unit * np.maximum(groups.typical / groups.knee, 1))
-        expected = (
-            white[:, None] if layout.preset == "paper" else known[layout.default, layout.default] / slope[:, None] ** 2
+        slope = groups.slope(groups.typical)[:, None]
+        # A model that drifts has fitted its own noise on the default tariff, so it takes only the differences.
+        fitted = (groups.decay < 1).any()
+        level = known[first, second] / slope**2 - (
+            known[structure.default, structure.default] / slope**2 if fitted else white[:, None]
         )
-        level = known[first, second] / slope[:, None] ** 2 - expected
     return level, white[:, None, None] ** 2 * np.eye(len(first))
 
 
@@ -49,12 +50,13 @@ def learn(belief: Belief, shares: Array, error: Array, variance: Array, trusted:
     pairs = _pairs(shares)
     expected = pairs @ belief.noise
     gain = belief.noise_covariance @ pairs
+    square = gain[:, None] * gain[None]
     # A squared normal error has twice its mean squared as variance; real errors have heavier tails.
-    step = trusted / (pairs @ gain + 3 * (variance + jnp.maximum(expected, 0)) ** 2)
-    forgetting = trusted * jnp.outer(gain, gain) / (pairs @ gain) / (365 * slots)
+    step = trusted / (pairs @ gain + 3 * (variance + expected.clip(min=0)) ** 2)
+    forgetting = trusted * square / (pairs @ gain) / (365 * slots)
     return belief._replace(
         noise=belief.noise + gain * step * (error**2 - variance - expected),
-        noise_covariance=belief.noise_covariance - jnp.outer(gain, gain) * step + forgetting,
+        noise_covariance=belief.noise_covariance - square * step + forgetting,
     )
 
 
@@ -68,12 +70,14 @@ def least_squares(shares: Float[np.ndarray, "rows tariffs"], residuals: Float[np
 
 
 def from_opening(
-    layout: Layout, model: Model, belief: Belief, values: np.ndarray, shares: np.ndarray, load: np.ndarray
+    structure: Structure, model: LoadFit, belief: Belief, values: np.ndarray, shares: np.ndarray, load: np.ndarray
 ) -> Float[np.ndarray, "groups pairs"]:
     """Each group's Γ̂ as the state holds it, from the opening's features, shares and load, and θ̂ at its end."""
     settings, levels = Settings(*model.settings), []
     for group, (means, offsets) in enumerate(zip(np.asarray(belief.means), np.asarray(belief.response), strict=True)):
-        fitted = values @ (means[-1] - offsets @ means[:-1]) + np.delete(shares[:, group], layout.default, 1) @ offsets
+        fitted = (
+            values @ (means[-1] - offsets @ means[:-1]) + np.delete(shares[:, group], structure.default, 1) @ offsets
+        )
         residuals = load[:, group] - np.clip(fitted, settings.floor, settings.bound)
         white = model.groups.white[group, 0]
         usable = np.abs(residuals) <= 10 * max(np.sqrt(white), np.median(np.abs(residuals)))

@@ -11,25 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
-from trimtab.track.models.state import Array, Layout, Model, Request, Settings
-from trimtab.track.planning.problem import Problem
+from trimtab.track.planning.objectives import Problem
+from trimtab.track.planning.request import Request
 
-RESERVE_DAYS = 30
-HALVINGS = 8
+RESERVE_DAYS = 30  # of allowance that is kept for worse periods: a spell of weather is shorter
+HALVINGS = 8  # of the range of prices; trimming takes up the rest
 
 
-def _worth(layout: Layout, forecast: Forecast, problem: Problem) -> tuple[Array, Array]:
+def _worth(structure: Structure, forecast: Forecast, problem: Problem) -> tuple[Array, Array]:
     """Roughly the error that a period of dear time removes: as a rule, and at the very most in this request."""
-    size = jnp.abs(forecast.effect[:, :, layout.default + 1 :]) + forecast.effect_spread[:, :, layout.default + 1 :]
+    size = jnp.abs(forecast.effect[:, :, structure.default + 1 :]) + forecast.effect_std[:, :, structure.default + 1 :]
     effect = problem.weight @ size.max(axis=2)
-    gap = jnp.abs(problem.target - problem.weight @ forecast.baseline) + effect
+    gap = jnp.abs(problem.loss.target - problem.weight @ forecast.baseline) + effect
     return (effect**2 * problem.aimed).sum() / jnp.maximum(problem.aimed.sum(), 1), 4 * size.max() * gap.max()
 
 
 def within_budget(
-    layout: Layout,
-    model: Model,
+    structure: Structure,
+    model: LoadFit,
     forecast: Forecast,
     request: Request,
     problem: Problem,
@@ -37,7 +38,7 @@ def within_budget(
 ) -> Array:
     """The shares at the bank's price; if they overdraw it, at the least higher price at which they do not."""
     slots = len(model.hours)
-    usual, most = _worth(layout, forecast, problem)
+    usual, most = _worth(structure, forecast, problem)
     reserve = Settings(*model.settings).allowance * jnp.minimum(request.elapsed / 4, RESERVE_DAYS * slots)
     price = usual * jnp.maximum(reserve / jnp.maximum(request.bank, 1e-6) - 1, 0)
 
@@ -55,10 +56,10 @@ def within_budget(
     *_, shares = (
         jax.lax.while_loop(lambda carry: carry[3] & (carry[0] <= tries), attempt, start) if tries else attempt(start)
     )
-    return _trim(layout, request, problem, shares)
+    return _trim(structure, request, problem, shares)
 
 
-def _trim(layout: Layout, request: Request, problem: Problem, shares: Array) -> Array:
+def _trim(structure: Structure, request: Request, problem: Problem, shares: Array) -> Array:
     """Scale dear shares down to the bank. Blocks that have begun go last."""
     spending = (shares * problem.dear).sum(axis=(1, 2))
     free, begun = (spending * request.free).sum(), (spending * ~request.free).sum()
@@ -67,4 +68,6 @@ def _trim(layout: Layout, request: Request, problem: Problem, shares: Array) -> 
         jnp.clip((request.bank - begun) / jnp.maximum(free, 1e-300), 0, 1),
         jnp.where(request.commits > 0, jnp.clip((request.bank + 1e-7) / jnp.maximum(begun, 1e-300), 0, 1), 1),
     )
-    return jnp.where((np.arange(layout.tariffs) > layout.default)[None, None], shares * scale[:, None, None], shares)
+    return jnp.where(
+        (np.arange(structure.tariffs) > structure.default)[None, None], shares * scale[:, None, None], shares
+    )

@@ -7,25 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
-from trimtab.track.models.state import Array, Layout, Model, Request, Settings, State
-from trimtab.track.planning import ladder
-from trimtab.track.planning.problem import Problem
+from trimtab.track.models.state import FilterState
+from trimtab.track.planning import allocation_path
+from trimtab.track.planning.allocation_path import adjacent as path
+from trimtab.track.planning.objectives import Problem
+from trimtab.track.planning.request import Request
 
 
-def confidence_radius(settings: Settings, features: int, spread: Array, rounds: Array) -> Array:
+def confidence_radius(settings: Settings, features: int, std: Array, rounds: Array) -> Array:
     """B_t: with probability 1 − δ, θ is this near its estimate in the norm of V, at every round."""
     growth = 2 * jnp.log(rounds**2 / settings.risk) + features * jnp.log1p(rounds / settings.ridge)
-    return jnp.sqrt(settings.ridge * features) * settings.bound + spread * jnp.sqrt(growth)
+    return jnp.sqrt(settings.ridge * features) * settings.bound + std * jnp.sqrt(growth)
 
 
 def chooser(
-    layout: Layout, model: Model, state: State, forecast: Forecast, problem: Problem
+    structure: Structure, model: LoadFit, state: FilterState, forecast: Forecast, request: Request, problem: Problem
 ) -> Callable[[Array], Float[Array, "periods groups tariffs"]]:
     """Shares as a function of the price on dear time. With the goal "max" or "min" this is classical LinUCB."""
     settings, weight = Settings(*model.settings), model.weight
-    ladders = jax.vmap(lambda cap: ladder.adjacent(layout, cap, len(weight)))(problem.cap)
-    points = np.linspace(0, 1, layout.grid + 1)[None, None]
+    paths = jax.vmap(lambda cap: path(structure, cap, weight))(problem.cap)
+    points = np.linspace(0, 1, structure.grid + 1)[None, None]
 
     def along(coefficients: tuple[Array, ...]) -> Float[Array, "periods segments points"]:
         value = coefficients[-1][..., None]
@@ -34,42 +37,45 @@ def chooser(
         return value
 
     noise = weight @ model.groups.white[:, 0]
-    count = len(model.driver) + layout.tariffs - 1
+    count = len(model.driver) + structure.tariffs - 1
     radius = settings.optimism * confidence_radius(settings, count, jnp.sqrt(noise), state.beliefs.readings.max() + 1)
-    start, slope = ladder.linear(ladders, problem.mean(forecast.effect))
+    start, slope = allocation_path.linear(paths, problem.mean(forecast.effect))
     load = jnp.clip(along((start + (weight @ forecast.baseline)[:, None], slope)), settings.floor, settings.bound)
     width = radius * jnp.sqrt(
-        jnp.maximum(along(ladder.quadratic(ladders, problem.variance(forecast.doubt) / noise)), 0)
+        jnp.maximum(along(allocation_path.quadratic(paths, problem.variance(forecast.uncertainty) / noise)), 0)
     )
-    if layout.goal == "track":
+    if structure.goal == "track":
         variance = problem.variance(forecast.noise)
         largest = settings.optimism * (settings.bound**2 + variance.sum(axis=1).max(axis=(1, 2)))  # L
         bonus = jnp.minimum(largest[:, None, None], 2 * settings.bound * width)
-        score = (load - problem.target[:, None, None]) ** 2 + along(ladder.quadratic(ladders, variance)) - bonus
+        score = (
+            (load - problem.loss.target[:, None, None]) ** 2 + along(allocation_path.quadratic(paths, variance)) - bonus
+        )
     else:
-        score = settings.bound * ((load if layout.goal == "min" else -load) - width)
+        score = settings.bound * ((load if structure.goal == "min" else -load) - width)
 
     def choose(price: Array) -> Array:
-        total = problem.by_block(score + along(ladder.linear(ladders, problem.costs(price))))
-        segment, point = jnp.divmod(total.reshape(len(total), -1).argmin(axis=1), layout.grid + 1)
+        total = problem.by_block(score + along(allocation_path.linear(paths, problem.costs(price))))
+        segment, point = jnp.divmod(total.reshape(len(total), -1).argmin(axis=1), structure.grid + 1)
         chosen = (segment[:, None] == np.arange(total.shape[1])[None])[:, :, None, None]
-        return (chosen * (ladders.start + ladders.step * (point / layout.grid)[:, None, None, None])).sum(axis=1)
+        best = (chosen * (paths.start + paths.step * (point / structure.grid)[:, None, None, None])).sum(axis=1)
+        return jnp.where(request.opening[request.leader, None, None], opening(structure, request, problem), best)
 
     return choose
 
 
-def opening(layout: Layout, request: Request, problem: Problem) -> Float[Array, "periods groups tariffs"]:
+def opening(structure: Structure, request: Request, problem: Problem) -> Float[Array, "periods groups tariffs"]:
     """Everyone on one tariff, or half each on two adjacent ones, at random and as far as the limits allow."""
-    pure = np.eye(layout.tariffs)
+    pure = np.eye(structure.tariffs)
     allocations = jnp.asarray(np.vstack([pure, (pure[1:] + pure[:-1]) / 2]))
     edges = jax.scipy.special.ndtri(np.arange(1, len(allocations)) / len(allocations))
     drawn = (request.draws[request.leader, 0, 0][:, None] > edges[None]).sum(axis=1)
     shares = jnp.minimum(allocations[drawn], problem.cap)
-    if layout.budgeted:
+    if structure.budgeted:
         # A probe is sent whole or not at all: a sliver of a dear tariff says little about Γ.
-        dear = np.arange(layout.tariffs) > layout.default
+        dear = np.arange(structure.tariffs) > structure.default
         spent = jnp.cumsum((shares @ dear) * request.commits * (request.free & request.opening))
         affordable = jnp.where(problem.same, spent[None], 0).max(axis=1) <= request.bank
         shares = jnp.where(dear[None] & ~affordable[:, None], 0, shares)
-    shares += (1 - shares.sum(axis=1, keepdims=True)) * pure[layout.default][None]
+    shares += (1 - shares.sum(axis=1, keepdims=True)) * pure[structure.default][None]
     return jnp.broadcast_to(shares[:, None], request.held.shape)

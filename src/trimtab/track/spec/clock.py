@@ -49,7 +49,7 @@ def block_starts(times: Int[np.ndarray, " periods"], zone: str, period: int, lea
 
 
 @dataclass(frozen=True)
-class Grid:
+class PeriodGrid:
     """Evenly spaced periods, numbered from the first of the history."""
 
     origin: int

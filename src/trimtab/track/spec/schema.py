@@ -56,7 +56,7 @@ NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Method(Strict):
+class TrackMethod(Strict):
     """Settings of the two presets. Those left out are taken from the history."""
 
     # paper
@@ -77,7 +77,7 @@ class Method(Strict):
     response_memory: Duration = "3650d"
 
 
-class Join(CommonSpec):
+class JoinedFile(CommonSpec):
     """A file with further columns of the history, on a clock of its own."""
 
     file: str
@@ -85,7 +85,7 @@ class Join(CommonSpec):
     columns: Annotated[dict[str, str], Field(min_length=1)]  # the spec's name of a column -> the file's
 
 
-class Spec(CommonSpec):
+class TrackSpec(CommonSpec):
     time: str
     load: str
     tariffs: Annotated[list[str], Field(min_length=2, max_length=MOST_TARIFFS)]
@@ -103,8 +103,8 @@ class Spec(CommonSpec):
     barred: dict[str, list[Annotated[str, AfterValidator(_window)]]] = Field(default_factory=dict)
     min_duration: Duration | None = None
     move_cost: NotNegative | None = None
-    join: list[Join] = Field(default_factory=list)
-    method: Method = Method()
+    join: list[JoinedFile] = Field(default_factory=list)
+    method: TrackMethod = TrackMethod()
 
     @property
     def default_index(self) -> int:
@@ -173,8 +173,11 @@ class Spec(CommonSpec):
         return self
 
 
-def load_spec(source: SpecSource) -> Spec:
+def load_spec(source: SpecSource) -> TrackSpec:
     """A spec from a TOML file or a mapping, with the paths of joined files made absolute."""
-    spec, folder = read_spec(source, Spec)
+    spec, folder = read_spec(source, TrackSpec)
     joins = [join.model_copy(update={"file": str(Path(folder, join.file).absolute())}) for join in spec.join]
     return spec.model_copy(update={"join": joins})
+
+
+Spec = TrackSpec

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from trimtab.io.page import COLOURS, Chart, DataTable
-from trimtab.track.models.filter import NORMAL_95
-from trimtab.track.models.response import Response
-from trimtab.track.spec.schema import Spec
+from trimtab.track.models.response import TariffResponse
+from trimtab.track.models.state import NORMAL_95
+from trimtab.track.spec.schema import TrackSpec
 
 BLUE, RED, GREEN, AMBER, PINK, SKY, GREY = COLOURS
 FIRST_VIEW_DAYS = 5
 
 
-def tariff_colours(spec: Spec) -> list[str]:
+def tariff_colours(spec: TrackSpec) -> list[str]:
     """Cool for cheap tariffs, warm for dear ones."""
     cheap, dear = (BLUE, SKY, GREEN), (RED, AMBER, PINK)
     distances = np.arange(len(spec.tariffs)) - spec.default_index
@@ -37,7 +37,7 @@ def axes(x: str, y: str, **y_style: Any) -> dict[str, Any]:
 
 
 def tracking_chart(
-    spec: Spec, local: np.ndarray, loads: Mapping[str, np.ndarray], shares: np.ndarray, caption: str
+    spec: TrackSpec, local: np.ndarray, loads: Mapping[str, np.ndarray], shares: np.ndarray, caption: str
 ) -> Chart:
     """Load above shares on one time axis. `loads` holds the load without steering, the target and the load."""
     times = pl.Series(local * 1000).cast(pl.Datetime("ms"))
@@ -76,13 +76,15 @@ def tracking_chart(
     return Chart({"data": data, "layout": layout}, "Load against target, and the shares", f"{caption} Drag to zoom.")
 
 
-def response_charts(spec: Spec, groups: list[str], response: Response, truth: np.ndarray | None = None) -> list[Chart]:
+def response_charts(
+    spec: TrackSpec, groups: list[str], response: TariffResponse, truth: np.ndarray | None = None
+) -> list[Chart]:
     hours, charts = np.arange(response.usual.shape[1]) * 24 / response.usual.shape[1], []
     for group, label in enumerate(groups or [""]):
         data = []
         for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
             if name != spec.default:
-                effect, margin = response.effect[group, :, tariff], NORMAL_95 * response.spread[group, :, tariff]
+                effect, margin = response.effect[group, :, tariff], NORMAL_95 * response.std[group, :, tariff]
                 data += [*band(hours, effect - margin, effect + margin, colour), line(hours, effect, name, colour)]
                 if truth is not None:
                     data.append(line(hours, truth[group, :, tariff], f"{name}, true", colour, dash="dot"))
@@ -94,7 +96,7 @@ def response_charts(spec: Spec, groups: list[str], response: Response, truth: np
     return charts
 
 
-def response_table(spec: Spec, groups: list[str], response: Response) -> DataTable:
+def response_table(spec: TrackSpec, groups: list[str], response: TariffResponse) -> DataTable:
     rows = []
     for group, label in enumerate(groups or ["all"]):
         usual = np.abs(response.usual[group]).mean() or 1.0
@@ -102,12 +104,12 @@ def response_table(spec: Spec, groups: list[str], response: Response) -> DataTab
             if name != spec.default:
                 effect, margin = (
                     response.effect[group, :, tariff].mean(),
-                    NORMAL_95 * response.mean_spread[group, tariff],
+                    NORMAL_95 * response.mean_std[group, tariff],
                 )
                 row = {"Group": label, "Tariff": name, "Change in load": effect / usual}
                 rows.append(row | {"95% from": (effect - margin) / usual, "95% to": (effect + margin) / usual})
                 if response.rebound.size:
-                    back, doubt = response.rebound[group].sum(), NORMAL_95 * response.rebound_spread[group]
+                    back, doubt = response.rebound[group].sum(), NORMAL_95 * response.rebound_std[group]
                     rows[-1]["Rebound"] = f"{back:.0%} ± {doubt:.0%}"
     frame = pl.DataFrame(rows)
     formats = dict.fromkeys(frame.columns[2:5], "+.1%")

@@ -5,28 +5,25 @@ import os
 import numpy as np
 
 from trimtab.io.page import Block, Facts, Verdict, write_page
-from trimtab.track.models.response import steered_load
+from trimtab.track.models.response import TariffResponse, steered_load
+from trimtab.track.models.timeline import Timeline
 from trimtab.track.spec.clock import local_times
-from trimtab.track.tracker import Tracker
 from trimtab.track.verification import charts
 
 SHOWN_DAYS = 366
 LEAST_DAYS = 7  # before an error is worth a verdict
-FAULT = 50  # spreads from the forecast
+FAULT = 50  # stds from the forecast
 
 
-def write_report(tracker: Tracker, path: str | os.PathLike[str]) -> str:
-    """Write the report on the last year of steering, and return its verdict."""
-    with tracker.transaction(write=False):
-        setup, response = tracker.setup, tracker.learned()
-        verdict, blocks = _steering(tracker)
+def write_report(timeline: Timeline, response: TariffResponse, path: str | os.PathLike[str]) -> str:
+    setup, (verdict, blocks) = timeline.setup, _steering(timeline)
     blocks += charts.response_charts(setup.spec, setup.groups, response)
     write_page(path, "Tracking report", [verdict, *blocks, charts.response_table(setup.spec, setup.groups, response)])
     return verdict.text
 
 
-def _steering(tracker: Tracker) -> tuple[Verdict, list[Block]]:
-    setup, spec, ledger = tracker.setup, tracker.spec, tracker.timeline.ledger
+def _steering(timeline: Timeline) -> tuple[Verdict, list[Block]]:
+    setup, spec, ledger = timeline.setup, timeline.setup.spec, timeline.ledger
     grid, weight = setup.calendar.grid, setup.model.weight
     decided = np.flatnonzero(~np.isnan(ledger.rows["expected"][:, 0]))
     if not len(decided):
@@ -37,15 +34,15 @@ def _steering(tracker: Tracker) -> tuple[Verdict, list[Block]]:
     records = ledger.rows[rows]
     baseline = np.where(np.isnan(records["baseline"]), setup.model.groups.typical, records["baseline"])
     moved = steered_load(
-        setup.layout,
+        setup.structure,
         setup.model,
-        tracker.timeline.settle(),
+        timeline.settle(),
         setup.calendar.dates(rows).slot,
         baseline,
         records["shares"],
     )
     missed = np.abs(records["load"] - records["expected"])
-    faulty = (missed > FAULT * records["spread"]).any(axis=1)
+    faulty = (missed > FAULT * records["std"]).any(axis=1)
     load, target, shares = (
         np.where(faulty, np.nan, records["load"] @ weight),
         records["target"],
@@ -60,7 +57,7 @@ def _steering(tracker: Tracker) -> tuple[Verdict, list[Block]]:
     facts: dict[str, object] = {
         "Periods decided": f"{len(decided):,}",
         f"Customer-time off {spec.default}": f"{1 - on_default:.1%}",
-        "On dear tariffs": f"{tracker.dear_time:.1%} of {spec.max_dear_time:.1%} allowed",
+        "On dear tariffs": f"{ledger.dear_time:.1%} of {spec.max_dear_time:.1%} allowed",
     }
     scored = ~np.isnan(load + target)
     if not scored.any():
@@ -82,8 +79,6 @@ def _steering(tracker: Tracker) -> tuple[Verdict, list[Block]]:
         f"The typical miss was {np.sqrt(steered.sum() / scored.sum()):.3g} {spec.load}, against an estimated "
         f"{np.sqrt(without.sum() / scored.sum()):.3g} without steering, over {scored.sum():,} periods."
     )
-    if setup.preset == "paper":
-        detail += " On real load the method 'paper' can overrate the response, and so this gain."
     if days < LEAST_DAYS:
         verdict = Verdict("It is too early to judge: there is less than a week of readings.", detail)
     elif ratio < 1:

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from trimtab.track.data.frames import Rows
-from trimtab.track.models.filter import NORMAL_95
-from trimtab.track.models.response import Response
-from trimtab.track.models.state import Decision
-from trimtab.track.setup import Setup
+from trimtab.track.data.frames import TimedRows
+from trimtab.track.models.response import TariffResponse
+from trimtab.track.models.setup import TrackerSetup
+from trimtab.track.models.state import NORMAL_95
+from trimtab.track.planning.request import Decision
 
 UTC = pl.Datetime("us", "UTC")
 
 
-def _times(setup: Setup, rows: np.ndarray, source: Rows | None) -> pl.Series:
+def _times(setup: TrackerSetup, rows: np.ndarray, source: TimedRows | None) -> pl.Series:
     """Stamped as the spec says, and of the type that the caller's frame had, so that the two can be joined."""
     spec, grid, groups = setup.spec, setup.calendar.grid, len(setup.sizes)
     if source and source.times is not None and groups == 1:
@@ -29,7 +29,7 @@ def _times(setup: Setup, rows: np.ndarray, source: Rows | None) -> pl.Series:
 
 
 def _frame(
-    setup: Setup, rows: np.ndarray, numbers: Mapping[str, np.ndarray], source: Rows | None = None
+    setup: TrackerSetup, rows: np.ndarray, numbers: Mapping[str, np.ndarray], source: TimedRows | None = None
 ) -> pl.DataFrame:
     """A row per period and group. A column that has one number per period is repeated for each group."""
     spec, groups = setup.spec, len(setup.sizes)
@@ -46,7 +46,7 @@ def _frame(
     return _times(setup, rows, source).to_frame().hstack(columns, in_place=True)
 
 
-def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, source: Rows) -> pl.DataFrame:
+def shares_frame(setup: TrackerSetup, rows: np.ndarray, decision: Decision, source: TimedRows) -> pl.DataFrame:
     spec, weight = setup.spec, setup.model.weight
     numbers = {name: decision.shares[:, :, tariff] for tariff, name in enumerate(spec.tariffs)}
     reach = weight @ decision.reach
@@ -68,7 +68,7 @@ def shares_frame(setup: Setup, rows: np.ndarray, decision: Decision, source: Row
     return _frame(setup, rows, numbers, source)
 
 
-def ledger_frame(setup: Setup, records: np.ndarray) -> pl.DataFrame:
+def ledger_frame(setup: TrackerSetup, records: np.ndarray) -> pl.DataFrame:
     """The periods that have a reading or a decision."""
     spec = setup.spec
     rows = np.flatnonzero(~(np.isnan(records["load"]) & np.isnan(records["expected"])).all(axis=1))
@@ -86,10 +86,10 @@ def ledger_frame(setup: Setup, records: np.ndarray) -> pl.DataFrame:
     return _frame(setup, rows, numbers)
 
 
-def response_frame(setup: Setup, response: Response) -> pl.DataFrame:
+def response_frame(setup: TrackerSetup, response: TariffResponse) -> pl.DataFrame:
     spec = setup.spec
     group, slot, tariff = (index.ravel() for index in np.indices(response.effect.shape))
-    effect, margin = response.effect.ravel(), NORMAL_95 * response.spread.ravel()
+    effect, margin = response.effect.ravel(), NORMAL_95 * response.std.ravel()
     frame = pl.DataFrame(
         {
             "group": np.array(setup.groups or [""])[group],

@@ -4,25 +4,34 @@ import pytest
 from scipy.optimize import minimize
 
 from tests.track.planning import twin
-from trimtab.track.models.forecast import Forecast, spread_rebound
-from trimtab.track.models.spectrum import fit_variances
-from trimtab.track.models.state import Layout, Request
-from trimtab.track.planning import exact, ladder
-from trimtab.track.planning.problem import Problem
+from trimtab.track.models.estimation import fit_variances
+from trimtab.track.models.fit import Structure
+from trimtab.track.models.forecast import Forecast, rebound_response
+from trimtab.track.planning import allocation_path, descent
+from trimtab.track.planning.objectives import Problem, SquaredError
+from trimtab.track.planning.request import Request
 
-LAYOUT = Layout("default", 3, 1, False)
+LAYOUT = Structure("dynamic", "probing", 3, 1, False)
 
 
 @jax.jit
 def _choose(effect, noise, rebound, gap, cost):
     count = len(gap)
-    carried, passing, _ = spread_rebound(rebound, 0 * rebound, count)
+    carried, impulse_response = rebound_response(rebound, 0 * rebound, count)
     form, none, every = noise[None, None] * np.ones((1, count, 1, 1)), np.zeros((1, count)), np.ones(count, bool)
-    forecast = Forecast(none, effect[None], 0 * effect[None], carried[None], passing[None], none, form, form)
+    forecast = Forecast(none, effect[None], 0 * effect[None], carried[None], impulse_response[None], form, form)
     table, cap = np.zeros((count, 1, 3)), jax.numpy.ones((count, 3))
     request = Request(gap, every, every, np.arange(count), cap, table, every * 1.0, ~every, table, 0.0, 0.0)
-    problem = Problem(gap, every, np.eye(count, dtype=bool), cap, np.ones(1), table + cost[None, None], table)
-    return exact.chooser(LAYOUT, forecast, request, problem)(0.0)[:, 0]
+    problem = Problem(
+        SquaredError(gap, every * 1.0),
+        every,
+        np.eye(count, dtype=bool),
+        cap,
+        np.ones(1),
+        table + cost[None, None],
+        table,
+    )
+    return descent.chooser(LAYOUT, forecast, request, problem)(0.0)[:, 0]
 
 
 def choose(*problem):
@@ -59,7 +68,10 @@ def test_a_day_with_rebound_is_within_a_thousandth_of_the_best_that_search_finds
 
 def test_the_merit_order_fills_the_strongest_first_and_keeps_the_caps():
     effect = np.array([[0, -1.0, -2.0], [0, -4.0, -3.0]])
-    start, step = map(np.asarray, ladder.merit_order(Layout("default", 3, 0, False), np.array([1, 0.75, 0.5]), effect))
+    start, step = map(
+        np.asarray,
+        allocation_path.merit_order(Structure("dynamic", "probing", 3, 0, False), np.array([1, 0.75, 0.5]), effect),
+    )
     order = np.argsort(-start[:, :, 0].sum(axis=1))
     assert (start + step)[order].tolist() == [
         [[1, 0, 0], [0.25, 0.75, 0]],

@@ -10,68 +10,74 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.track.models.state import Array, Layout
+from trimtab.track.models.fit import Array, Structure
 
 
-class Ladder(NamedTuple):
+class AllocationPath(NamedTuple):
     start: Float[Array, "segments groups tariffs"]
     step: Float[Array, "segments groups tariffs"]
 
 
-def _sides(layout: Layout) -> list[np.ndarray]:
+def _sides(structure: Structure) -> list[np.ndarray]:
     """The cheap and the dear tariffs, each from the default outwards."""
-    sides = np.arange(layout.default)[::-1], np.arange(layout.default + 1, layout.tariffs)
+    sides = np.arange(structure.default)[::-1], np.arange(structure.default + 1, structure.tariffs)
     return [side for side in sides if len(side)]
 
 
-def adjacent(layout: Layout, cap: Float[Array, " tariffs"], groups: int) -> Ladder:
+def adjacent(
+    structure: Structure, cap: Float[Array, " tariffs"], effect: Float[Array, "groups *tariffs"]
+) -> AllocationPath:
     """The slides' rule: at most two adjacent tariffs, the same in every group.
 
     Customers for whom a tariff has no room stay on the next one towards the default.
     """
-    pure = np.eye(layout.tariffs)
+    pure = np.eye(structure.tariffs)
     starts, steps = [], []
-    for side in _sides(layout):
-        start = jnp.asarray(pure[layout.default])
+    for side in _sides(structure):
+        start = jnp.asarray(pure[structure.default])
         for reach in range(len(side)):
-            corner = jnp.asarray(pure[layout.default])
+            corner = jnp.asarray(pure[structure.default])
             for tariff in side[reach::-1]:
-                corner += jnp.minimum(cap[tariff], corner[layout.default]) * (pure[tariff] - pure[layout.default])
+                corner += jnp.minimum(cap[tariff], corner[structure.default]) * (pure[tariff] - pure[structure.default])
             starts.append(start)
             steps.append(corner - start)
             start = corner
-    return Ladder(*(jnp.repeat(jnp.stack(part)[:, None], groups, axis=1) for part in (starts, steps)))
+    return AllocationPath(*(jnp.repeat(jnp.stack(part)[:, None], len(effect), axis=1) for part in (starts, steps)))
 
 
-def merit_order(layout: Layout, cap: Float[Array, " tariffs"], effect: Float[Array, "groups tariffs"]) -> Ladder:
+def merit_order(
+    structure: Structure, cap: Float[Array, " tariffs"], effect: Float[Array, "groups tariffs"]
+) -> AllocationPath:
     """Call first on the group and tariff that move most load per customer, so that the fewest are disturbed."""
-    groups, pure = len(effect), np.eye(layout.tariffs)
+    groups, pure = len(effect), np.eye(structure.tariffs)
     starts, steps = [], []
-    for side in _sides(layout):
+    for side in _sides(structure):
         group, tariff = (index.ravel() for index in np.meshgrid(np.arange(groups), side, indexing="ij"))
-        merit = effect[group, tariff] * np.sign(layout.default - tariff)
+        merit = effect[group, tariff] * np.sign(structure.default - tariff)
         order = np.arange(len(group))
         ahead = (merit[None] > merit[:, None]) | ((merit[None] == merit[:, None]) & (order[None] < order[:, None]))
         taken = (ahead & (group[None] == group[:, None])) @ cap[tariff]
         room = jnp.clip(1 - taken, 0, cap[tariff])
         step = room[:, None, None] * (
-            np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[layout.default])[:, None]
+            np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[structure.default])[:, None]
         )
-        starts.append(pure[layout.default][None, None] + jnp.tensordot(ahead.astype(step.dtype), step, 1))
+        starts.append(pure[structure.default][None, None] + jnp.tensordot(ahead.astype(step.dtype), step, 1))
         steps.append(step)
-    return Ladder(jnp.concatenate(starts), jnp.concatenate(steps))
+    return AllocationPath(jnp.concatenate(starts), jnp.concatenate(steps))
 
 
-def linear(ladders: Ladder, form: Float[Array, "periods groups tariffs"]) -> tuple[Array, Array]:
+def linear(paths: AllocationPath, form: Float[Array, "periods groups tariffs"]) -> tuple[Array, Array]:
     """A linear form along each period's segments: its value at the start, and its slope."""
-    return (ladders.start * form[:, None]).sum(axis=(2, 3)), (ladders.step * form[:, None]).sum(axis=(2, 3))
+    return (paths.start * form[:, None]).sum(axis=(2, 3)), (paths.step * form[:, None]).sum(axis=(2, 3))
 
 
-def quadratic(ladders: Ladder, form: Float[Array, "periods groups tariffs tariffs"]) -> tuple[Array, Array, Array]:
+def quadratic(
+    paths: AllocationPath, form: Float[Array, "periods groups tariffs tariffs"]
+) -> tuple[Array, Array, Array]:
     """The sum over groups of pᵀ·form·p along each period's segments, as coefficients of 1, x and x²."""
 
     def product(left: Array, right: Array) -> Array:
         return (left[..., :, None] * right[..., None, :] * form[:, None]).sum(axis=(2, 3, 4))
 
-    start, step = ladders
+    start, step = paths
     return product(start, start), 2 * product(start, step), product(step, step)

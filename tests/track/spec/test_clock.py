@@ -6,14 +6,14 @@ import pytest
 from tests.track.worlds import SPEC
 from trimtab.errors import InputError
 from trimtab.track.data.calendar import Calendar
-from trimtab.track.spec.clock import Grid, block_starts
+from trimtab.track.spec.clock import PeriodGrid, block_starts
 from trimtab.track.spec.schema import load_spec
 
 NEW_YEAR = int(datetime(2023, 1, 1, tzinfo=UTC).timestamp())
 
 
 def calendar(**changes):
-    return Calendar.look_up(load_spec(SPEC | changes), Grid(NEW_YEAR, 3600))
+    return Calendar.look_up(load_spec(SPEC | changes), PeriodGrid(NEW_YEAR, 3600))
 
 
 @pytest.mark.parametrize("zone", ["Europe/London", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"])

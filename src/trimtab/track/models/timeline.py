@@ -1,21 +1,22 @@
 """The fitted state at any period, as a function of the ledger, with checkpoints to spare the replay."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from trimtab.track.data.calendar import Calendar, Limits
+from trimtab.track.data.calendar import PeriodLimits
 from trimtab.track.ledger.periods import Ledger
-from trimtab.track.models import features, noise
-from trimtab.track.models.filter import init
-from trimtab.track.models.state import Context, State
-from trimtab.track.planning.compiled import Engine
+from trimtab.track.models import additive, features, noise
+from trimtab.track.models.filter import absorb, to_device
+from trimtab.track.models.setup import TrackerSetup, initial_state
+from trimtab.track.models.state import FilterState
 
 STRETCH = 1024  # rows whose calendar is worked out together
+AS_DECIDED = 0.05  # shares that were sent this near to the decision still test its interval
 
 
-class Known(NamedTuple):
+class KnownAhead(NamedTuple):
     """What is known of some rows before they come."""
 
     slot: np.ndarray
@@ -27,26 +28,29 @@ class Known(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, engine: Engine, calendar: Calendar, ledger: Ledger, seed: int, opening: int) -> None:
-        self.engine, self.calendar, self.ledger, self.seed, self.opening = engine, calendar, ledger, seed, opening
-        self.checkpoints: dict[int, State] = {}  # row -> the state just before it
+    def __init__(self, setup: TrackerSetup, ledger: Ledger) -> None:
+        self.setup, self.calendar, self.ledger, self.opening = setup, setup.calendar, ledger, setup.opening
+        self.structure, self.on_device = setup.structure, to_device(setup.model)
+        self.checkpoints: dict[int, FilterState] = {}  # row -> the state just before it
         self.unsaved: set[int] = set()
         self._stretch = lru_cache(maxsize=4)(self._work_out)
         self._opening_end: int | None = None
 
-    def _work_out(self, stretch: int) -> Known:
+    def _work_out(self, stretch: int) -> KnownAhead:
         """A stretch and a request's worth of the next, so that no request straddles two."""
         begin, table = stretch * STRETCH, self.ledger.rows.dtype["shares"].shape
-        end = begin + STRETCH + self.engine.rows
+        end = begin + STRETCH + self.setup.model.most_rows
         dates = self.calendar.dates(np.arange(begin, end))
         # A period's draws depend on the seed and the period alone, not on how often or in which order it is decided.
-        draws = [np.random.default_rng([self.seed, stretch + ahead]).normal(size=(STRETCH, *table)) for ahead in (0, 1)]
-        limits: Limits = self.calendar.limits(begin, end)
-        return Known(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), *limits)
+        draws = [
+            np.random.default_rng([self.setup.seed, stretch + ahead]).normal(size=(STRETCH, *table)) for ahead in (0, 1)
+        ]
+        limits: PeriodLimits = self.calendar.limits(begin, end)
+        return KnownAhead(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), *limits)
 
-    def known(self, begin: int, end: int) -> Known:
+    def known(self, begin: int, end: int) -> KnownAhead:
         stretch, offset = divmod(begin, STRETCH)
-        return Known(*[field[offset : offset + end - begin] for field in self._stretch(stretch)])
+        return KnownAhead(*[field[offset : offset + end - begin] for field in self._stretch(stretch)])
 
     def forget(self, row: int) -> None:
         """The ledger changed at `row`: no later state holds."""
@@ -55,14 +59,14 @@ class Timeline:
         if self._opening_end and row < self._opening_end:
             self._opening_end = None
 
-    def settle(self) -> State:
+    def settle(self) -> FilterState:
         """The state after the last reading, with checkpoints on the way."""
         return self.state(self.ledger.read_until)
 
-    def state(self, row: int) -> State:
+    def state(self, row: int) -> FilterState:
         if row in self.checkpoints:
             return self.checkpoints[row]
-        engine, head, day = self.engine, self.ledger.read_until, self.calendar.grid.per_day
+        head, day = self.ledger.read_until, self.calendar.grid.per_day
         at = max((at for at in self.checkpoints if at <= row), default=0)
         state = self.checkpoints[at] if at else self._initial()
         if at % day and at < head and row >= head:
@@ -72,10 +76,18 @@ class Timeline:
             end = min(row, (at // day + 1) * day, *(stop for stop in (head, opening_end) if stop > at))
             rows, known = self.ledger.get(at, end), self.known(at, end)
             load, shares = rows["load"], rows["shares"]
-            as_decided = np.abs(shares - rows["decided"]).sum(axis=2) < 0.05
-            surprise = np.where(as_decided, (load - rows["expected"]) / rows["spread"], np.nan)
-            state = engine.absorb(
-                state, Context(known.slot, known.calendar, rows["covariates"]), shares, load, surprise
+            as_decided = np.abs(shares - rows["decided"]).sum(axis=2) < AS_DECIDED
+            surprise = np.where(as_decided, (load - rows["expected"]) / rows["std"], np.nan)
+            state = absorb(
+                self.structure,
+                self.on_device,
+                state,
+                known.slot,
+                known.calendar,
+                rows["covariates"],
+                shares,
+                load,
+                surprise,
             )
             at = end
             if at == opening_end:
@@ -84,11 +96,11 @@ class Timeline:
                 self._keep(at, state)
         return state
 
-    def _initial(self) -> State:
+    def _initial(self) -> FilterState:
         given = self.calendar.spec.method.noise_covariance
-        return self.engine.place(init(self.engine.layout, self.engine.model, given))
+        return to_device(initial_state(self.structure, self.setup.model, given))
 
-    def _keep(self, row: int, state: State) -> None:
+    def _keep(self, row: int, state: FilterState) -> None:
         """Checkpoints thin out with age, so a correction replays at most about twice the time since it."""
         day = self.calendar.grid.per_day
         if row % day == 0:
@@ -113,10 +125,16 @@ class Timeline:
             self._opening_end = int(steered[-1]) + 1 if len(steered) == self.opening else None
         return self._opening_end or 0
 
-    def _with_noise(self, state: State, end: int) -> State:
-        model, rows, steered = self.engine.model, self.ledger.rows[:end], self._steered(end)
-        values = features.additive_values(model, features.contexts(self.calendar, rows["covariates"]))[steered]
+    def _with_noise(self, state: FilterState, end: int) -> FilterState:
+        model, rows, steered = self.setup.model, self.ledger.rows[:end], self._steered(end)
+        values = additive.additive_values(model, features.contexts(self.calendar, rows["covariates"]))[steered]
         level = noise.from_opening(
-            self.engine.layout, model, state.beliefs, values, rows["shares"][steered], rows["load"][steered]
+            self.structure, model, state.beliefs, values, rows["shares"][steered], rows["load"][steered]
         )
-        return self.engine.place(state._replace(beliefs=state.beliefs._replace(noise=level)))
+        return to_device(state._replace(beliefs=state.beliefs._replace(noise=level)))
+
+
+class Tracked(Protocol):
+    """A tracker, as the layers below it see it."""
+
+    timeline: Timeline

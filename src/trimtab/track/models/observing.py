@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.track.data.frames import Readings
-from trimtab.track.deciding import dear_parts
-from trimtab.track.models.filter import BEYOND_BELIEF
-from trimtab.track.timeline import Timeline
+from trimtab.track.ledger.periods import PARTS
+from trimtab.track.models.state import BEYOND_BELIEF
+from trimtab.track.models.timeline import Timeline
 
 
 class Receipt(NamedTuple):
@@ -18,6 +18,10 @@ class Receipt(NamedTuple):
     repeated: int
     undecided: int  # of periods without a decision, taken as on the default tariff unless they named their shares
     suspect: int  # so far from what was expected that they look like faults
+
+
+def dear_parts(timeline: Timeline, shares: np.ndarray) -> np.ndarray:
+    return np.rint(shares[:, :, timeline.structure.default + 1 :].sum(axis=2) @ timeline.setup.model.weight * PARTS)
 
 
 def enter_readings(timeline: Timeline, readings: Readings, steering_from: int) -> Receipt:
@@ -57,7 +61,7 @@ def enter_readings(timeline: Timeline, readings: Readings, steering_from: int) -
     if total < len(load):
         readings.source.left_out[f"no {timeline.calendar.spec.load!r}"] = len(load) - total
     new, repeated = int(np.count_nonzero(read & (before != before))), int(np.count_nonzero(before == load))
-    suspect = np.abs(load - expected) > BEYOND_BELIEF * records["spread"][at, group]
+    suspect = np.abs(load - expected) > BEYOND_BELIEF * records["std"][at, group]
     return Receipt(
         new,
         total - new - repeated,

@@ -4,15 +4,13 @@ import numpy as np
 
 from trimtab.track.data.frames import Periods
 from trimtab.track.ledger.periods import PARTS
-from trimtab.track.models.state import Context, Decision, Request
-from trimtab.track.timeline import Known, Timeline
+from trimtab.track.models.observing import dear_parts
+from trimtab.track.models.state import Exogenous
+from trimtab.track.models.timeline import KnownAhead, Timeline
+from trimtab.track.planning.compiled import plan
+from trimtab.track.planning.request import Decision, Request
 
 SLACK = 1e-6  # of a period's budget, kept back against rounding
-
-
-def dear_parts(timeline: Timeline, shares: np.ndarray) -> np.ndarray:
-    engine = timeline.engine
-    return np.rint(shares[:, :, engine.layout.default + 1 :].sum(axis=2) @ engine.model.weight * PARTS)
 
 
 def decide_periods(timeline: Timeline, periods: Periods) -> Decision:
@@ -34,7 +32,7 @@ def decide_periods(timeline: Timeline, periods: Periods) -> Decision:
 
 def _together(timeline: Timeline, rows: np.ndarray) -> int:
     """How many of these rows to plan at once: a day of them, and no block cut in two."""
-    if rows[-1] - rows[0] < timeline.engine.rows:
+    if rows[-1] - rows[0] < timeline.setup.model.most_rows:
         return len(rows)
     end = int(rows[0]) + timeline.calendar.grid.per_day
     known = timeline.known(end, end + 1)
@@ -72,12 +70,12 @@ def _decide_day(
     if spec.min_duration:
         request = _in_blocks(timeline, request, known, begin)
 
-    contexts = Context(known.slot, known.calendar, records["covariates"])
-    decision = timeline.engine.decide(timeline.state(begin), contexts, request)
+    contexts = Exogenous(known.slot, known.calendar, records["covariates"])
+    decision = plan(timeline.structure, timeline.on_device, timeline.state(begin), contexts, request)
     if count > len(rows):
         decision = Decision(*(part[asked] for part in decision))
     records["shares"][asked] = records["decided"][asked] = decision.shares
-    for name in ("target", "baseline", "expected", "spread", "margin"):
+    for name in ("target", "baseline", "expected", "std", "margin"):
         records[name][asked] = getattr(decision, name)
     records["dear"][asked] = dear_parts(timeline, decision.shares)
     ledger.put(begin, records)
@@ -85,7 +83,7 @@ def _decide_day(
     return decision
 
 
-def _in_blocks(timeline: Timeline, request: Request, known: Known, begin: int) -> Request:
+def _in_blocks(timeline: Timeline, request: Request, known: KnownAhead, begin: int) -> Request:
     """One allocation per block. A block that has begun, or that is partly decided, keeps what it has."""
     free, leader, cap, held, commits = (np.array(part) for part in request[2:7])
     asked = free > 0
@@ -97,7 +95,7 @@ def _in_blocks(timeline: Timeline, request: Request, known: Known, begin: int) -
         others = others[~np.isnan(others[:, 0, 0])]
         if len(others) or members[0] + begin != first:
             free[members] = 0
-            held[members] = others[0] if len(others) else np.eye(held.shape[2])[timeline.engine.layout.default]
+            held[members] = others[0] if len(others) else np.eye(held.shape[2])[timeline.structure.default]
         else:
             leader[members], cap[members], commits[members] = (
                 members[0],

@@ -14,13 +14,13 @@ from trimtab.io.page import Block, Chart, Facts, Text, Verdict, write_page
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.spec import SpecSource
 from trimtab.io.tables.write import write_csv
-from trimtab.sim.demand import Options, World, fit_world
+from trimtab.sim.demand import DemandWorld, Options, fit_world
 from trimtab.sim.demand_play import Played, Player, play, prepare
-from trimtab.track.data.history import History, read_history
-from trimtab.track.models.response import Response, read_response
-from trimtab.track.setup import check_method
+from trimtab.track.data.history import LoadHistory, read_history
+from trimtab.track.models.response import TariffResponse, read_response
+from trimtab.track.models.setup import check_method
 from trimtab.track.spec.clock import local_times
-from trimtab.track.spec.schema import Spec, load_spec
+from trimtab.track.spec.schema import TrackSpec, load_spec
 from trimtab.track.verification import charts
 
 MOST_RUNS = 10_000
@@ -28,7 +28,7 @@ KIND = "tracking simulation"
 
 
 @dataclass(frozen=True)
-class Simulation:
+class TrackingSimulation:
     summary: dict[str, Any]
     regret: pl.DataFrame  # by day: the mean over runs, and the range that holds 90% of them
     trace: pl.DataFrame  # the first run, period by period
@@ -64,7 +64,7 @@ def simulate_tracking(
     options: Options | None = None,
     day_ahead: bool = False,
     executor: Executor | None = None,
-) -> Simulation:
+) -> TrackingSimulation:
     """Replay the history's dates and weather on the default tariff, then again with a tracker that smooths the day."""
     spec, options = load_spec(spec), options or Options()
     preset = check_method(spec, method, seed)
@@ -126,10 +126,10 @@ def simulate_tracking(
         *charts.response_charts(spec, past.groups, response, truth),
         charts.response_table(spec, past.groups, response),
     ]
-    return Simulation(summary, curve, _trace(spec, past, world, steered, idle), past.left_out, notes, blocks)
+    return TrackingSimulation(summary, curve, _trace(spec, past, world, steered, idle), past.left_out, notes, blocks)
 
 
-def _responses(world: World, player: Player, played: Played) -> tuple[Response, np.ndarray]:
+def _responses(world: DemandWorld, player: Player, played: Played) -> tuple[TariffResponse, np.ndarray]:
     """What the first run learned, and the truth, by group and time of day."""
     slots, slot = len(player.model.hours), world.contexts.slot[world.start :]
     members = [slot == each if (slot == each).any() else slot >= 0 for each in range(slots)]
@@ -137,7 +137,7 @@ def _responses(world: World, player: Player, played: Played) -> tuple[Response, 
         np.stack([part[world.start :][rows].mean(axis=0) for rows in members], axis=1)
         for part in (world.baseline, world.effect)
     )
-    return read_response(player.layout, player.model, played.first_state, usual), truth
+    return read_response(player.structure, player.model, played.first_state, usual), truth
 
 
 def _verdict(error: float, least: float) -> str:
@@ -147,7 +147,7 @@ def _verdict(error: float, least: float) -> str:
     return f"In simulation, steering {outcome}. Knowing the world would remove {max(1 - least, 0):.0%}."
 
 
-def _headline(spec: Spec, summary: dict[str, Any], notes: list[str]) -> list[Block]:
+def _headline(spec: TrackSpec, summary: dict[str, Any], notes: list[str]) -> list[Block]:
     detail = (
         f"{summary['runs']:,} runs of {summary['world']['days']:,} days with the method '{summary['method']}', "
         f"deciding {'a day ahead' if summary['day_ahead'] else 'each period'}. The world is an additive model of the "
@@ -175,7 +175,7 @@ def _regret_chart(curve: pl.DataFrame) -> Chart:
     )
 
 
-def _trace(spec: Spec, past: History, world: World, steered: Played, idle: Played) -> pl.DataFrame:
+def _trace(spec: TrackSpec, past: LoadHistory, world: DemandWorld, steered: Played, idle: Played) -> pl.DataFrame:
     stamps = past.grid.times(np.arange(len(steered.first_load)) + (spec.stamp == "end")) * 10**6
     columns = {
         spec.time: pl.Series(stamps).cast(pl.Datetime("us", "UTC")),

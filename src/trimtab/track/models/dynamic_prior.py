@@ -1,0 +1,168 @@
+"""The dynamic model's hyperparameters, from the history: empirical Bayes, once, before the filter runs over it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.track.models import features
+from trimtab.track.models.estimation import NEVER, GroupHistory, fit_variances, robust_ridge, transform
+from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
+from trimtab.track.models.fit import GroupFit, Structure, stack
+from trimtab.track.spec.schema import DAY, TrackMethod, TrackSpec, seconds
+
+BENDS = np.array([-2.5, -1.0, 1.0, 2.5])  # in stds of a covariate; beyond them its effect is a straight line
+CONTROLS = 2  # regressors that keep the forecast's own errors from passing for a response
+FADING_CYCLES, DRIFTING_CYCLES = 6, 24  # a day, of the harmonics that change within days and within months
+LINGERING_HOURS, FADING_DAYS, DRIFTING_DAYS = np.array([1.0, 3.0, 24.0]), 1.5, 30.0  # time constants, evenly std
+WANDER = 25  # the drifting shape keeps its fitted pace, but may go much further than a short history shows
+SEASONAL_DAYS = 300  # less cannot tell the season from the weather, and the drifting shape follows it anyway
+RESPONSE_CYCLES, MOST_BOXES = 4, 12  # the response's resolution: over the day, and over the lags of the rebound
+AWAKE = 0.6  # the prior correlation of two tariffs' effects: those who are awake to one are awake to the others
+
+
+def fit(spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHistory]) -> dict[str, Any]:
+    terms = explaining_terms(slots, len(spec.covariates), min(len(past.rows) for past in pasts) > SEASONAL_DAYS * slots)
+    hours, lags, *response = _response_prior(structure, slots, spec.method)
+    groups = [_drifting_group(past, terms, *response) for past in pasts]
+    driver = np.pad(terms.driver, (0, len(groups[0].decay) - len(terms.driver)), constant_values=features.ONE)
+    return {"groups": stack(groups), "driver": driver, "hours": hours, "lags": lags}
+
+
+def explaining_terms(slots: int, covariates: int, seasons: bool) -> FeatureSet:
+    """The default's terms for the calendar and the covariates. Prior stds are fractions of the load."""
+    parts = [daily(slots, DAY_OFF, 12, 0.06, 0.6), daily(slots, MONDAY + 6, 5, 0.03, 0.6)]
+    parts += [daily(slots, MONDAY + day, int(day in (0, 4)), 0.008) for day in range(5)]
+    parts += [daily(slots, features.HOLIDAY, 0, 0.04), daily(slots, features.DARK, 1, 0.05)]
+    parts += [daily(slots, SEASON + knot, 0, 0.03) for knot in range(features.SEASON_KNOTS * seasons)]
+    for covariate in range(covariates):
+        now, fast, slow, *bends = (CALENDAR_DRIVERS + covariate + covariates * at for at in range(3 + 2 * len(BENDS)))
+        parts += [daily(slots, now, 1, 0.015, 2), daily(slots, fast, 2, 0.02, 2), daily(slots, slow, 2, 0.025, 2)]
+        parts += [daily(slots, bend, 0, 0.007) for bend in bends]
+    return join(parts)
+
+
+def _response_prior(
+    structure: Structure, slots: int, method: TrackMethod
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The bases of the response and of the rebound, and the mean and covariance of their coefficients."""
+    size = method.response_size
+    hours, cycles = features.daily_harmonics(slots, RESPONSE_CYCLES)
+    side = np.delete(structure.side, structure.default)
+    # The last term says how the effect grows with load.
+    alike = (1 - AWAKE) * np.eye(len(side)) + AWAKE * np.outer(side, side)
+    stds = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.03]
+    effects = np.kron(alike, np.diag(stds**2))
+    mean = np.kron(side, np.eye(len(stds))[0]) * size / 2
+
+    count = seconds(method.rebound) * slots // DAY
+    boxes = min(count, MOST_BOXES)
+    lags = np.eye(boxes)[np.arange(count) * boxes // max(count, 1)]
+    lags /= np.maximum(lags.sum(axis=0), 1)
+    box = np.arange(boxes)
+    std = 0.8 / max(boxes, 1) * np.exp(-box / max(boxes, 1))
+    rebound = np.outer(std, std) * np.exp(-4 * np.abs(box[:, None] - box) / max(boxes, 1))
+    covariance = np.zeros((len(mean) + boxes + CONTROLS,) * 2)
+    at = 0
+    for block in (effects, rebound, 0.2**2 * np.eye(CONTROLS)):
+        covariance[at : at + len(block), at : at + len(block)] = block
+        at += len(block)
+    return hours, lags, np.pad(mean, (0, boxes + CONTROLS)), covariance
+
+
+class _Explained(NamedTuple):
+    unit: float
+    knee: float
+    coefficients: np.ndarray
+    residuals: np.ndarray
+    misfit: float
+
+
+def _explain(past: GroupHistory, design: np.ndarray, penalty: np.ndarray, unit: float, knee: float) -> _Explained:
+    modelled = transform(past.load, unit, knee)
+    coefficients, residuals = robust_ridge(design, modelled - np.median(modelled), penalty)
+    coefficients[0] += np.median(modelled)
+    slope = np.maximum(past.load / knee, 1) * unit
+    return _Explained(unit, knee, coefficients, residuals, np.log(residuals.std() + 1e-12) + np.log(slope).mean())
+
+
+def _drifting_group(
+    past: GroupHistory, terms: FeatureSet, response_mean: np.ndarray, response_covariance: np.ndarray
+) -> GroupFit:
+    slots = len(terms.shape)
+    shape, cycles = features.daily_harmonics(slots, DRIFTING_CYCLES)
+    design = np.hstack([shape[past.slot], terms.values(past.slot, past.drivers), past.moved])
+    penalty = 0.01 / np.r_[np.ones(len(cycles)), terms.std**2, np.ones(past.moved.shape[1])]
+    # Load that stays well above zero may be modelled by its logarithm, if that is the likelier scale.
+    unit, low = np.abs(past.load).mean() or 1.0, np.quantile(past.load, 0.02)
+    scales = [(unit, NEVER * unit)] + [(low / 3, low / 3)] * bool(low > 0.1 * unit)
+    best = min((_explain(past, design, penalty, *scale) for scale in scales), key=lambda fit: fit.misfit)
+
+    roughness = _roughness(past, best.residuals, slots)
+    white, lingering, fading, drifting = _variances(past, best.residuals / roughness[past.slot], slots)
+    fading_shape, fading_cycles = features.daily_harmonics(slots, FADING_CYCLES)
+    known = terms.std**2 + best.coefficients[len(cycles) : len(cycles) + len(terms.std)] ** 2
+    # Where the daily shape drifts, so does the effect of the weather; where nothing drifts, little is forgotten.
+    restless = np.clip(drifting[:3].sum() / 0.02**2, 1e-3, 1)
+    variance = np.r_[known, lingering, fading[fading_cycles], WANDER * drifting[cycles]]
+    days = np.r_[
+        365 * known / terms.std**2 / restless,
+        LINGERING_HOURS / 24,
+        np.full(len(fading_cycles), FADING_DAYS),
+        np.full(len(cycles), WANDER * DRIFTING_DAYS),
+    ]
+    # However still the shape, the history's own estimate of it is uncertain.
+    sampling = 10 * best.residuals.var() * slots / len(past.rows) / (1 + cycles) ** 0.5
+    days[-len(cycles) :] *= 1 + sampling / variance[-len(cycles) :]
+    variance[-len(cycles) :] += sampling
+    shapes = [
+        terms.shape,
+        np.tile(roughness[:, None], len(lingering)),
+        fading_shape * np.sqrt(roughness)[:, None],
+        shape,
+    ]
+    return GroupFit(
+        unit=np.array(best.unit),
+        knee=np.array(best.knee),
+        typical=past.load.mean(),
+        centre=shape @ best.coefficients[: len(cycles)],
+        white=white * roughness**2,
+        shape=np.hstack(shapes),
+        decay=np.exp(-1 / (days * slots)),
+        variance=variance,
+        response_mean=response_mean,
+        response_covariance=response_covariance,
+    )
+
+
+def _roughness(past: GroupHistory, residuals: np.ndarray, slots: int) -> Float[np.ndarray, " slots"]:
+    """The size of the noise at each time of day, relative to its size overall."""
+    shape, _ = features.daily_harmonics(slots, 3)
+    steps = np.abs(np.diff(residuals)) + 1e-12
+    size = shape @ np.linalg.lstsq(shape[past.slot[1:]], steps, rcond=None)[0]
+    # Halfway to even noise: the pattern moves with the seasons, and a quiet hour must not be trusted too far.
+    size = np.sqrt(np.maximum(size, 0.05 * steps.mean()))
+    return size / np.sqrt(np.mean(size**2))
+
+
+def _variances(
+    past: GroupHistory, residuals: np.ndarray, slots: int
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """Of white noise, of noise that lingers, and, by cycles a day, of a fading shape and of a drifting one."""
+    offset = past.rows - past.rows[0]
+    known, series = np.zeros(offset[-1] + 1, bool), np.zeros(offset[-1] + 1)
+    known[offset], series[offset] = True, residuals
+    fading, drifting = (np.arange(min(most, slots // 2) + 1) for most in (FADING_CYCLES, DRIFTING_CYCLES))
+    days = np.r_[0, LINGERING_HOURS / 24, np.full(len(fading), FADING_DAYS), np.full(len(drifting), DRIFTING_DAYS)]
+    cycles = np.r_[np.zeros(1 + len(LINGERING_HOURS)), fading, drifting]
+    fitted = fit_variances(series, known, slots, days * slots, cycles)
+    white, lingering, quick, slow = np.split(fitted, np.cumsum([1, len(LINGERING_HOURS), len(fading)]))
+    least = max(residuals.var(), 1e-5)
+    slow[0] += 0.02 * least  # no level holds for ever, however still the history
+    # Lingering noise is what a model fitted on the same rows understates most.
+    return max(white[0], 0.01 * least), 1.5 * lingering + 1e-3 * least, _blur(quick), _blur(_blur(slow)) + 1e-5 * least
+
+
+def _blur(variances: np.ndarray) -> np.ndarray:
+    """Each peak of the spectrum rests on few frequencies, so it borrows from its neighbours."""
+    return np.convolve(np.pad(variances, 1, "edge"), [0.25, 0.5, 0.25], "valid")

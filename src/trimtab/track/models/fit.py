@@ -1,0 +1,90 @@
+"""What is fixed once a load model is fitted to a history.
+
+In each group, load is a baseline plus a response to the shares. The baseline is linear in features of the calendar and
+the covariates, with coefficients that may drift. The response is linear in the shares.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Array: TypeAlias = Any  # NumPy's outside compiled code, and JAX's inside
+
+
+class Structure(NamedTuple):
+    """What compiled code is specialised to, besides array shapes."""
+
+    model: str
+    policy: str
+    tariffs: int
+    default: int
+    budgeted: bool
+    goal: str = "track"
+    grid: int = 100
+    learns_noise: bool = True
+
+    @property
+    def side(self) -> np.ndarray:
+        """The direction in which each tariff is meant to move load: 1 if cheap, -1 if dear, 0 for the default."""
+        return np.sign(self.default - np.arange(self.tariffs))
+
+    @property
+    def choice(self) -> Float[np.ndarray, "tariffs tariffs-1"]:
+        """Each tariff's dummy variables. The default has none."""
+        return np.delete(np.eye(self.tariffs), self.default, axis=1)
+
+
+class GroupFit(NamedTuple):
+    """What is fixed for a group at the start. A model stacks these, with the group as the first axis."""
+
+    unit: Float[Array, ""]  # load is modelled in this unit,
+    knee: Float[Array, ""]  # and by its logarithm above this load
+    typical: Float[Array, ""]
+    centre: Float[Array, " slots"]  # the usual modelled load at each time of day
+    white: Float[Array, " slots"]  # the variance of the noise that no period shares with another
+    shape: Float[Array, "slots features"]  # a feature is its shape over the day times a driver
+    decay: Float[Array, " features"]  # per period; 1 for a coefficient that does not drift
+    variance: Float[Array, " features"]  # of a coefficient about which nothing is known
+    response_mean: Float[Array, " terms"]
+    response_covariance: Float[Array, "terms terms"]
+
+    def slope(self, load: Array) -> Array:
+        """The load per modelled unit, at this load."""
+        return self.unit * (load / self.knee).clip(min=1)
+
+
+class Settings(NamedTuple):
+    """Numbers that steer the choice."""
+
+    allowance: float  # max_dear_time
+    move_cost: float  # in squared load, per period in which all customers are moved
+    probe: float
+    response_decay: float
+    floor: float  # paper: predictions are clipped to [floor, bound]
+    bound: float  # C
+    ridge: float  # λ
+    risk: float  # δ
+    optimism: float
+
+
+class LoadFit(NamedTuple):
+    groups: GroupFit
+    weight: Float[Array, " groups"]  # each group's share of the customers
+    driver: Int[Array, " features"]
+    covariate_scale: Float[Array, "2 covariates"]  # mean and std
+    hours: Float[Array, "slots shapes"]  # the basis of the response over the day
+    lags: Float[Array, "lags boxes"]  # the basis of the rebound over the periods that follow
+    settings: Float[Array, " settings"]  # the fields of Settings, as one array
+
+    @property
+    def most_rows(self) -> int:
+        """Of a request: a day, and two hours for the day on which clocks go back."""
+        return len(self.hours) + -(-len(self.hours) // 12)
+
+
+def stack(parts: list[Any]) -> Any:
+    """Named tuples of arrays, joined on a new first axis."""
+    return type(parts[0])(
+        *(np.stack([np.asarray(part, float) for part in field]) for field in zip(*parts, strict=True))
+    )

@@ -1,0 +1,80 @@
+"""A day's shares together, by block coordinate descent with an exact line search.
+
+Along a segment of an allocation path the loss is a parabola, so one block's best allocation has a closed form.
+Rebound ties the blocks together: they are solved in turn until none moves.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.track.models.fit import Array, Structure
+from trimtab.track.models.forecast import Forecast
+from trimtab.track.planning import allocation_path
+from trimtab.track.planning.objectives import Problem
+from trimtab.track.planning.request import Request
+
+TOLERANCE = 1e-4  # in shares: a sweep that moves none by more is the last
+MOST_SWEEPS = 60  # a day settles in about ten
+
+
+def lowest(constant: Array, slope: Array, curve: Array) -> tuple[Array, Array]:
+    """The segment and the point in [0, 1] where constant + slope·x + curve·x² is least, be it convex or not."""
+    point = jnp.where(curve > 0, jnp.clip(-slope / jnp.where(curve > 0, 2 * curve, 1), 0, 1), slope + curve < 0)
+    segment = jnp.argmin(constant + point * (slope + point * curve))
+    return segment, point[segment]
+
+
+def chooser(
+    structure: Structure, forecast: Forecast, request: Request, problem: Problem
+) -> Callable[[Array], Float[Array, "periods groups tariffs"]]:
+    """Shares as a function of the price on dear time."""
+    count, loss, bend = len(problem.aimed), problem.loss, problem.loss.curvature[None, None]
+    effect = forecast.effect.swapaxes(0, 1)
+    paths = jax.vmap(lambda *row: allocation_path.merit_order(structure, *row))(problem.cap, problem.by_block(effect))
+    # Row b, segment s, period t: the mean load in t that comes of b's block being at the segment's start or end.
+    impulse_response = forecast.impulse_response.swapaxes(0, 1)
+    start, step = (
+        problem.by_block(((part * problem.mean(forecast.effect)[:, None]).sum(axis=3)) @ impulse_response)
+        for part in paths
+    )
+    noise = [problem.by_block(part) for part in allocation_path.quadratic(paths, problem.variance(forecast.noise))]
+    constant = noise[0] + (start * start * bend).sum(axis=2)
+    slope = noise[1] + 2 * (start * step * bend).sum(axis=2)
+    curve = noise[2] + (step * step * bend).sum(axis=2)
+    held = jnp.where(request.free[:, None, None], 0, request.held)
+    load = problem.weight @ forecast.expected(held)
+    leaders = request.free & (request.leader == np.arange(count))
+
+    def choose(price: Array) -> Array:
+        cost, cost_slope = (problem.by_block(part) for part in allocation_path.linear(paths, problem.costs(price)))
+        lines = jnp.stack([start, step], axis=1)
+        parabolas = jnp.stack([constant + cost, slope + cost_slope, curve], axis=1)
+
+        def settle(load: Array, block: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+            line, parabola, leads, before = block
+            pull = (line * (2 * loss.curvature * before - loss.gradient(load))[None, None]).sum(axis=2)
+            segment, point = lowest(parabola[0] - pull[0], parabola[1] - pull[1], parabola[2])
+            after = (line[0, segment] + point * line[1, segment]) * leads
+            return load + after - before, (after, segment, point)
+
+        def sweep(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            sweeps, _, load, moved, _, _ = carry
+            load, (after, segment, point) = jax.lax.scan(
+                settle, load, (lines, parabolas, leaders, moved), unroll=count == 1
+            )
+            return sweeps + 1, jnp.abs(after - moved).max(), load, after, segment, point
+
+        def unsettled(carry: tuple[Any, ...]) -> Array:
+            return (carry[0] < MOST_SWEEPS) & (carry[1] > TOLERANCE * jnp.abs(step).max())
+
+        carry = (0, jnp.inf, load, jnp.zeros((count, count)), jnp.zeros(count, int), jnp.zeros(count))
+        *_, segment, point = sweep(carry) if count == 1 else jax.lax.while_loop(unsettled, sweep, carry)
+        rows = np.arange(count)
+        return (paths.start[rows, segment] + point[:, None, None] * paths.step[rows, segment])[request.leader]
+
+    return choose
