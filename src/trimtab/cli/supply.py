@@ -42,15 +42,12 @@ def assign(
     seed: Seed = 0,
 ) -> None:
     """Give each customer a tariff for each period. Dear tariffs go round in turn: keep the seed from day to day."""
-    from trimtab.io.tables.write import write_csv
     from trimtab.track import Tracker
     from trimtab.track.customers.assign import assign_tariffs
 
     with progress("Assigning tariffs"):
         assignment = assign_tariffs(shares, customers, Tracker.open(state), seed)
-        assignment.write(out)
-        if sent:
-            write_csv(assignment.shares, sent)
+        assignment.write(out, sent)
     print_reading(assignment.left_out, assignment.notes)
     table, hours = assignment.table, assignment.dear_hours
     say(f"Wrote {out}: {len(table):,} customers, {assignment.opted_out:,} opted out, {table.width - 1:,} periods.")

@@ -30,7 +30,7 @@ def start(
     """Fit a new tracker on a history. An existing state is never overwritten."""
     from trimtab.io.store.atomic import new_file
 
-    with new_file(state, overwrite=False) as temporary, progress("Learning from the history"):
+    with new_file(state, None) as temporary, progress("Learning from the history"):
         from trimtab.track import Tracker
 
         if Path(f"{state}-journal").exists():
@@ -56,12 +56,14 @@ def decide(
 ) -> None:
     """Choose the shares of the tariffs for one period or many, and record them."""
     from trimtab.io.store.atomic import new_file
-    from trimtab.io.tables.write import write_csv
+    from trimtab.io.tables.write import table_kind, write_csv
     from trimtab.track import Tracker
 
     tracker = Tracker.open(state)
+    # Shares to which the user has added the load are readings.
+    earlier = table_kind("table of shares", lambda row: "out_of_reach" in row and tracker.spec.load not in row)
     # The shares appear only once they are in the ledger, and enter the ledger only if they could be written.
-    with new_file(out) as temporary, tracker.transaction():
+    with new_file(out, earlier) as temporary, tracker.transaction():
         shares = tracker.decide(periods)
         write_csv(shares, temporary)
         dear_time = tracker.dear_time

@@ -19,7 +19,7 @@ from trimtab.track import outputs
 from trimtab.track.data.frames import LiveReader, TimedRows
 from trimtab.track.data.history import read_history
 from trimtab.track.ledger.periods import PAGE, Ledger
-from trimtab.track.ledger.statefile import StateFile, StoredTracker
+from trimtab.track.ledger.statefile import STATE_FILE, StateFile, StoredTracker
 from trimtab.track.models.observing import Receipt, enter_readings
 from trimtab.track.models.response import TariffResponse, read_response
 from trimtab.track.models.setup import TrackerSetup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
@@ -157,7 +157,7 @@ class Tracker:
             if not overwrite and target.is_file() and target.stat().st_size:
                 self._save_again(StateFile(path))
                 return
-            with new_file(path) as temporary:
+            with new_file(path, STATE_FILE if overwrite else None) as temporary:
                 file = StateFile(temporary)
                 file.create(self.setup.to_bytes())
                 with file.transaction() as database:

@@ -16,7 +16,8 @@ from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.limits import MAX_COLUMNS
 from trimtab.io.tables.names import quote
 from trimtab.io.tables.read import Column, Table, read_header, read_table
-from trimtab.io.tables.write import write_csv
+from trimtab.io.tables.times import looks_like_time
+from trimtab.io.tables.write import table_kind, write_csv
 from trimtab.track.customers import rotation
 from trimtab.track.data.frames import given_shares, place, read_rows
 from trimtab.track.models.timeline import Tracked
@@ -40,12 +41,24 @@ class Assignment:
     left_out: dict[str, int]
     notes: list[str]
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write `table`: as Parquet if the name says so, and otherwise as CSV."""
-        if Path(path).suffix.lower() != ".parquet":
-            return write_csv(self.table, path)
-        with new_file(path) as temporary:
-            return self.table.write_parquet(temporary)
+    def write(self, path: str | os.PathLike[str], sent: str | os.PathLike[str] | None = None) -> None:
+        """Write `table`, as Parquet if the name says so and otherwise as CSV, and `shares` to `sent` if given."""
+        earlier = table_kind("assignment", self._is_alike)
+        with new_file(path, earlier) as temporary:
+            if Path(path).suffix.lower() == ".parquet":
+                self.table.write_parquet(temporary)
+            else:
+                write_csv(self.table, temporary)
+            if sent is not None:
+                if Path(sent).resolve() == Path(path).resolve():
+                    raise InputError(f"{sent}: the assignment and its shares need a file each. Name another.")
+                same_columns = table_kind("table of sent shares", lambda row: list(row) == self.shares.columns)
+                write_csv(self.shares, sent, same_columns)
+
+    def _is_alike(self, row: dict[str, str]) -> bool:
+        first, *periods = row
+        tariffs = self.table.to_series(1).dtype.categories  # type: ignore[attr-defined]
+        return first == CUSTOMER and bool(periods) and all(looks_like_time(at) and row[at] in tariffs for at in periods)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """From a tariff for each customer to OpenADR price events."""
 
+import json
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.io.store.atomic import write_json
+from trimtab.io.store.atomic import FileKind, write_json
 from trimtab.io.tables.names import fold, quote
 from trimtab.io.tables.read import Column, read_header, read_table
 from trimtab.track.customers import openadr
@@ -29,7 +31,12 @@ class Events:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the events as one JSON list."""
-        write_json(self.events, path)
+        write_json(self.events, path, FileKind("list of events", _holds_events))
+
+
+def _holds_events(path: Path) -> bool:
+    events = json.loads(path.read_bytes())
+    return bool(events) and all(event["eventName"].startswith("prices from ") for event in events)
 
 
 def export_events(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimtab.errors import InputError
-from trimtab.io.store.atomic import mark_as_input
+from trimtab.io.store.atomic import FileKind
 
 VERSION = 1
 APPLICATION = int.from_bytes(b"TTrk")
@@ -21,6 +21,14 @@ SCHEMA = [
     "CREATE TABLE tracker (model BLOB NOT NULL)",
     "CREATE TABLE wax (seal TEXT NOT NULL)",
 ]
+
+
+def _is_state(path: Path) -> bool:
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(72)[68:]) == APPLICATION  # where SQLite keeps the application id
+
+
+STATE_FILE = FileKind("tracker's state", _is_state)
 
 
 class StoredTracker(NamedTuple):
@@ -53,7 +61,6 @@ class StateFile:
             raise InputError(
                 f"{self.name}: there is no such state. Check the path, or make one with `trimtab track start`."
             )
-        mark_as_input(self.path)
         try:
             address = f"{self.path.as_uri()}?mode=rw"
             with closing(sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)) as database:
