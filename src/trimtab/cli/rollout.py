@@ -11,6 +11,8 @@ from trimtab.cli.output import print_reading, progress, say
 from trimtab.cli.tune import Current, Folder, Logs, SpecFile
 from trimtab.io.store.atomic import check_folder
 
+ATTENTION = 3  # the exit status that tells a scheduler to call a person
+
 
 def init(
     log: Logs,
@@ -20,6 +22,7 @@ def init(
     ] = None,
     static_table: Annotated[Path | None, typer.Option(help="A table of fixed facts, with a row per unit.")] = None,
     reward: Annotated[str | None, typer.Option(help="The column to improve.")] = None,
+    goal: Annotated[str | None, typer.Option(help="max or min: which way the reward is better.")] = None,
     unit: Annotated[str | None, typer.Option(help="The unit's column, where the guess is wrong.")] = None,
     time: Annotated[str | None, typer.Option(help="The time's column, where the guess is wrong.")] = None,
     timezone: Annotated[str, typer.Option(help="Of times that are written without one.")] = "UTC",
@@ -32,6 +35,7 @@ def init(
             settings=settings or (),
             static_table=static_table,
             reward=reward,
+            goal=goal,
             unit=unit,
             time=time,
             timezone=timezone,
@@ -87,7 +91,9 @@ def explore(
 def trial(
     plan: Annotated[Path, typer.Argument(metavar="PLAN_DIR", help="The folder from `tune run` or `tune recommend`.")],
     out: Folder,
-    share: Annotated[float, typer.Option(help="The part of the units that gets the plan.")] = 0.5,
+    share: Annotated[
+        float, typer.Option(help="The part of the units that gets the plan. Larger ones keep the smaller ones' units.")
+    ] = 0.5,
     seed: Seed = 0,
 ) -> None:
     """Draw a randomised trial of a plan, and say how many days it needs."""
@@ -98,6 +104,7 @@ def trial(
     if (together := drawn.summary["neighbours_in_one_arm"]) is not None:
         say(f"By weight, {together:.0%} of the pairs of neighbours are in one arm.")
     say(drawn.length)
+    print_reading({}, drawn.notes)
     say(f"Wrote {out / 'trial.csv'}, {out / 'rollback.csv'} and {out / 'report.html'}")
 
 
@@ -107,18 +114,25 @@ def verify(
     trial: Annotated[Path, typer.Option(metavar="FILE", help="The trial.csv that was loaded.")],
     start: Annotated[str, typer.Option(metavar="TIME", help="When it was loaded, as 2026-03-11T02:00.")],
     out: Folder,
+    exit_status: Annotated[
+        bool, typer.Option("--exit-status", help=f"Exit with {ATTENTION} when a person must look, as on `roll back`.")
+    ] = False,
 ) -> None:
     """Measure what a trial's plan really did: roll out, roll back or wait. It can be run every day."""
+    from trimtab.tune.data.moments import movement_of
+
     check_folder(out, "verification")
     with progress("Comparing the arms"):
         result = tune.verify_trial(log, spec, trial, start)
         result.write(out)
     say(str(result))
     for guard in result.judgement.guards:
-        change = "not in the log" if guard.change is None else "{:+.1%} ({:+.1%} to {:+.1%})".format(*guard.change)
-        say(f"Guardrail {guard.name}: {change}, {guard.state}.")
+        said = f"{guard.name} is not in the log" if guard.change is None else movement_of(guard.name, guard.change)
+        say(f"Guardrail: {said}: {guard.state}.")
     print_reading(result.summary["left_out"], result.summary["notes"])
     say(f"Wrote {out / 'summary.json'} and {out / 'report.html'}")
+    if exit_status and result.needs_attention:
+        raise typer.Exit(ATTENTION)
 
 
 def export(

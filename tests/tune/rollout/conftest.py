@@ -9,6 +9,7 @@ from trimtab.sim import synthetic
 from trimtab.sim.world import World
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.handover import write_handover
+from trimtab.tune.rollout.changes import list_changes
 from trimtab.tune.spec.schema import load_spec
 
 
@@ -33,8 +34,10 @@ def planned(world, tmp_path):
         table, folder = world.best_plan() if table is None else table, tmp_path / "plan"
         spec, score = load_spec(world.spec | keys), world.score(table)
         folder.mkdir(exist_ok=True)
-        write_handover(folder, spec, gather(world.log, spec))
+        write_handover(folder, spec, log := gather(world.log, spec))
         table.with_columns(gain=score.unit_gains).write_csv(folder / "plan.csv")
+        after = spec.space.from_frame(table)
+        list_changes(spec, log.units, log.current, after).write_csv(folder / "explain.csv")
         (folder / "summary.json").write_text(json.dumps({"gain": score.gain}))
         return Planned(world, world.spec | keys, table, folder)
 

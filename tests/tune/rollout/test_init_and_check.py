@@ -16,8 +16,10 @@ def test_on_the_simulator_only_the_reward_is_left_to_name(cli, tmp_path, policy)
     world = cells.simulate(30, 3, policy)
     [log], path = world.write(tmp_path).logs, tmp_path / "draft.toml"
     assert cli("tune", "init", log, "--out", path).status == 0
-    assert "name what to improve" in cli("tune", "check", log, "--spec", path).err
-    path.write_text(path.read_text().replace('column = ""', 'column = "throughput"'))
+    assert "goal" in cli("tune", "check", log, "--spec", path).err
+    path.write_text(
+        path.read_text().replace('column = ""', 'column = "throughput"').replace('goal = ""', 'goal = "max"')
+    )
     spec, true = load_spec(path), world.spec
     assert (spec.unit, spec.time, spec.static, list(spec.knobs)) == (
         "cell",
@@ -42,11 +44,18 @@ def test_awkward_columns_make_a_spec_that_loads(tmp_path):
             "y": rng.random(288),
         }
     ).cast({"rare faults": pl.Int64})
-    tune.draft_spec(frame, reward="y").write(tmp_path / "spec.toml")
+    tune.draft_spec(frame, reward="y", goal="min").write(tmp_path / "spec.toml")
     spec = load_spec(tmp_path / "spec.toml")
     assert (spec.unit, spec.counters, spec.space.choices) == ("id", ["rare faults"], [["off", "on"]])
     with pytest.raises(InputError, match="--time"):
         tune.draft_spec(frame.drop("when"))
+
+
+@pytest.mark.parametrize("name", ["p95_ms", "rate", "throughput_time"])
+def test_a_goal_is_never_guessed(world, tmp_path, name):
+    tune.draft_spec(world.log.rename({"reward": name}), reward=name).write(tmp_path / "spec.toml")
+    with pytest.raises(InputError, match="goal"):
+        load_spec(tmp_path / "spec.toml")
 
 
 def test_check_names_what_is_wrong_with_a_log(tmp_path, browser):

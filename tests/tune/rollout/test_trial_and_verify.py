@@ -1,5 +1,7 @@
 import json
+import re
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -87,7 +89,7 @@ def test_daily_looks_at_200_trials_with_no_effect_rarely_show_a_gain():
     assert alarms <= 10 < naive
 
 
-def test_a_good_plan_is_rolled_out_by_the_day_that_the_trial_named(planned, cli, tmp_path, browser):
+def test_a_good_plan_is_measured_and_rolled_out(planned, cli, tmp_path, browser):
     plan = planned()
     assert cli("tune", "trial", plan.folder, "--out", tmp_path / "trial").status == 0
     table, summary = (
@@ -115,7 +117,7 @@ def test_a_good_plan_is_rolled_out_by_the_day_that_the_trial_named(planned, cli,
     )
     result = json.loads((tmp_path / "v/summary.json").read_text())
     assert (done.status, result["off_setting"]) == (0, [])
-    assert 0 < result["gain_low"] < plan.world.score(plan.table).gain < result["gain_high"]
+    assert result["gain_low"] < plan.world.score(plan.table).gain < result["gain_high"]
     assert verified(plan, 7).verdict == "roll out"
     assert "whole fleet" in browser(tmp_path / "v/report.html").inner_text("body")
 
@@ -180,6 +182,83 @@ def test_short_logs_and_wrong_starts(planned, world):
     with pytest.raises(InputError, match="no row from the trial's start"):
         verified(plan, 0)
     with pytest.raises(InputError, match="share"):
-        tune.draw_trial(plan.folder, share=1)
+        tune.draw_trial(plan.folder, share=1.5)
     with pytest.raises(InputError, match="not the folder of a plan"):
         tune.draw_trial(plan.folder.parent)
+
+
+def test_a_guardrail_that_is_too_noisy_to_clear_waits_and_says_what_would(planned):
+    def edit(log):
+        return log.with_columns(drops=np.random.default_rng(1).lognormal(0, 1.5, len(log)))
+
+    result = verified(planned(), 14, edit=edit, guardrails={"drops": {"goal": "min", "tolerance": 0.02}})
+    assert (result.verdict, result.needs_attention) == ("wait", False)
+    enough = float(re.search(r"a tolerance of ([\d.]+)%", result.summary["reason"])[1]) / 100
+    assert (
+        verified(planned(), 14, edit=edit, guardrails={"drops": {"goal": "min", "tolerance": enough}}).verdict
+        == "roll out"
+    )
+
+
+@pytest.mark.parametrize("loss", ["rows", "last day", "whole units", "guardrail", "dead guardrail"])
+def test_planned_units_that_go_silent_count_against_the_plan(planned, world, loss):
+    since = world.end + timedelta(days={"last day": 6, "whole units": -9, "dead guardrail": 2}.get(loss, 0))
+    gone = (pl.col("arm") == "plan") & (pl.col("unit") < "U12") & (pl.col("time") >= since)
+
+    def edit(log):
+        log = log.with_columns(drops=pl.when(~gone).then(1.0).otherwise(0.0 if "dead" in loss else None))
+        return log if "guardrail" in loss else log.filter(~gone)
+
+    keys = {"reward": {"column": "reward"}, "guardrails": {"drops": {"goal": "min", "tolerance": 0.1}}}
+    result = verified(planned(), 7, edit=edit, **keys)
+    assert result.verdict == "wait" and result.needs_attention and "gone silent" in result.summary["reason"]
+
+
+def test_harm_outside_the_chosen_hours_and_under_an_error_code_rolls_back(planned, world):
+    def edit(log):
+        harmed = (pl.col("arm") == "plan") & (pl.col("time") >= world.end) & (pl.col("time").dt.hour() > 6)
+        coded = (pl.col("arm") == "hold") & (pl.col("time") == world.end)
+        return log.with_columns(drops=pl.when(coded).then(65535).otherwise(1 + 0.5 * harmed))
+
+    keys = {"rows": {"hours": [1, 2, 3]}, "guardrails": {"drops": {"goal": "min", "tolerance": 0.1}}}
+    assert verified(planned(), 3, edit=edit, **keys).verdict == "roll back"
+
+
+def test_arms_that_were_not_drawn_by_lot_are_refused(planned, world, tmp_path):
+    plan = planned()
+    trial = tune.draw_trial(plan.folder)
+    trial.write(tmp_path / "trial")
+    log = world.run(trial.table, 2).log
+    worst = world.log.group_by("unit").agg(pl.col("reward").mean()).sort("reward")["unit"][:25].implode()
+    picked = trial.table.with_columns(
+        arm=pl.when(pl.col("unit").is_in(worst)).then(pl.lit("plan")).otherwise(pl.lit("hold"))
+    )
+    picked.write_csv(tmp_path / "trial/trial.csv")
+    for table in (picked, picked.drop("draw"), trial.table.drop("draw"), tmp_path / "trial"):
+        with pytest.raises(InputError, match=r"drawn by lot.*tune assess"):
+            tune.verify_trial(log, plan.spec, table, world.end)
+    assert tune.verify_trial(log, plan.spec, trial.table, world.end).summary["gain"] > 0
+
+
+def test_waves_are_nested_and_a_later_one_measures_the_whole_gain(planned, world):
+    plan = planned()
+    waves = [tune.draw_trial(plan.folder, share) for share in (0.1, 0.3, 0.6, 1)]
+    arms = [set(wave.table.filter(arm="plan")["unit"]) for wave in waves]
+    assert list(map(len, arms)) == [6, 18, 36, 60] and arms[0] < arms[1] < arms[2]
+    first = world.run(waves[1].table, 4)
+    result = tune.verify_trial(first.run(waves[2].table, 7).log, plan.spec, waves[2], first.end)
+    assert result.summary["gain"] == pytest.approx(world.score(plan.table).gain, rel=0.3)
+    assert "18 of the units had the plan from an earlier wave" in result.summary["notes"][0]
+
+
+@pytest.mark.parametrize("edit", ["thinned", "vetoed", "moved"])
+def test_an_edited_plan_never_shows_its_old_promise(planned, world, edit):
+    plan = planned()
+    promised = tune.draw_trial(plan.folder).summary["promised_gain"]
+    table = pl.read_csv(plan.folder / "plan.csv")
+    status = pl.when(pl.col("unit") < "U30").then(pl.lit(" Kept")).otherwise(pl.lit("changed"))
+    edited = {"thinned": table[29:], "vetoed": table.with_columns(status=status), "moved": table.with_columns(knob_1=0)}
+    edited[edit].write_csv(plan.folder / "plan.csv")
+    trial = tune.draw_trial(plan.folder)
+    assert promised > 0 and trial.summary["promised_gain"] is None and f"{promised:.1%}" not in trial.length
+    assert (tune.export_changes(plan.folder).changes["unit"].min() >= "U30") == (edit != "moved")

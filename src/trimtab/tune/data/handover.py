@@ -27,6 +27,7 @@ class Handover:
     fleet: Fleet
     noise: Noise
     end: int  # of the log
+    arms: np.ndarray | None = None  # for a trial, which units the lot gave the plan
 
     @classmethod
     def of(cls, spec: Spec, log: Log) -> "Handover":
@@ -38,6 +39,8 @@ class Handover:
         meta = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
         meta["unobserved"] = fleet.unobserved
         arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
+        if self.arms is not None:
+            arrays["arms"] = self.arms
         if fleet.neighbours is not None:
             arrays |= {f"neighbours.{name}": values for name, values in vars(fleet.neighbours).items()}
         archive.save(folder / FILE, _KIND, _VERSION, meta, arrays)
@@ -63,4 +66,10 @@ def read_handover(folder: Path) -> Handover:
         Neighbours(**pairs) if pairs else None,
         unobserved=meta.get("unobserved", {}),
     )
-    return Handover(Spec.from_meta(meta["spec"]), fleet, Noise(arrays["share"], *arrays["noise"].tolist()), meta["end"])
+    return Handover(
+        Spec.from_meta(meta["spec"]),
+        fleet,
+        Noise(arrays["share"], *arrays["noise"].tolist()),
+        meta["end"],
+        arrays.get("arms"),
+    )

@@ -27,9 +27,13 @@ def counted(number: int, noun: str) -> str:
 
 def movement(reward: Reward, gain: Sequence[float]) -> str:
     """A gain and its 95% interval, as the change in the reward itself: "latency falls by 4.0% (...)"."""
-    value, *ends = (reward.sign * each + 0.0 for each in gain)
+    return movement_of(reward.name, [reward.sign * each for each in gain])
+
+
+def movement_of(name: str, change: Sequence[float]) -> str:
+    value, *ends = (each + 0.0 for each in change)
     interval = f" (95% interval {min(ends):+.1%} to {max(ends):+.1%})" if ends else ""
-    return f"{reward.name} {'falls' if value < 0 else 'rises'} by {abs(value):.1%}{interval}"
+    return f"{name} {'falls' if value < 0 else 'rises'} by {abs(value):.1%}{interval}"
 
 
 def local(seconds: int, spec: Spec) -> datetime:

@@ -191,4 +191,4 @@ def _curves(model: "Model | str | os.PathLike[str]", log: Log, spec: Spec) -> li
     from trimtab.tune.new_limits import with_new_limits
 
     opened = load(model) if isinstance(model, str | os.PathLike) else model
-    return opened.learner.propose(log, with_new_limits(opened.spec, spec), None, None).curves
+    return opened.plan(log, with_new_limits(opened.spec, spec)).proposal.curves

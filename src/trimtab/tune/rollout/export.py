@@ -19,7 +19,7 @@ from trimtab.tune.data.vendors.bulk_cm import write_changes
 from trimtab.tune.evaluation.trials.tally import same_values
 from trimtab.tune.plan import Plan
 from trimtab.tune.planning.allowed import Allowed, differs, over_group
-from trimtab.tune.rollout.changes import list_changes, read_planned
+from trimtab.tune.rollout.changes import StoredPlan, list_changes, read_planned
 from trimtab.tune.rollout.trial import Trial
 from trimtab.tune.spec.schema import load_spec
 
@@ -75,8 +75,9 @@ def export_changes(
     `current` holds the live settings. A unit that runs neither the setting that the plan started from nor the planned
     one is refused: that is an error, unless `skip_refused` leaves it out along with the units that share its knobs.
     """
-    record, new = _open(plan)
-    fleet, old, notes = record.fleet, record.fleet.current, []
+    opened = _open(plan)
+    record, new, notes = opened.record, opened.settings, opened.notes
+    fleet, old = record.fleet, record.fleet.current
     allowed = Allowed(record.spec, fleet)
     due, done = allowed.changed(new), np.zeros(len(new), bool)
     if spec is not None:
@@ -117,13 +118,13 @@ def export_changes(
     return Export(record, changes, rollback, refused, notes)
 
 
-def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> tuple[Handover, np.ndarray]:
+def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:
     if isinstance(plan, Plan):
-        return Handover.of(plan.spec, plan.log), plan.proposal.settings
+        return StoredPlan(Handover.of(plan.spec, plan.log), plan.proposal.settings, [])
     if isinstance(plan, Trial):
-        return plan.record, plan.settings
+        return StoredPlan(plan.record, plan.settings, [])
     record, trial = read_handover(Path(plan)), Path(plan, "trial.csv")
-    return record, read_planned(trial if trial.exists() else Path(plan, "plan.csv"), record)
+    return read_planned(trial if trial.exists() else Path(plan, "plan.csv"), record)
 
 
 def _with_names(record: Handover, source: "SpecSource") -> Handover:

@@ -15,7 +15,7 @@ import tomli_w
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.files import find_files
-from trimtab.io.tables.names import listing, suggest
+from trimtab.io.tables.names import listing, squash, suggest
 from trimtab.io.tables.read import read_all
 from trimtab.io.tables.spec import CommonSpec, check_spec
 from trimtab.tune.data.sources import xml_files
@@ -29,6 +29,8 @@ _MOST_VALUES = 40
 _ENOUGH_BYTES = 300_000_000
 _USERS = re.compile(r"(^|[^a-z])(users|ues|subscribers)$|rrc.?conn.?(mean|avg)", re.IGNORECASE)
 _REWARD = re.compile(r"throughput|thp|reward|bits.?per|rate$", re.IGNORECASE)
+# The one name that states its own goal. A "rate" may be one of drops, and a "throughput_time" is a delay.
+_THROUGHPUT = re.compile("(dl|ul|user|cell|mean|avg)*throughput(dl|ul|[kmg]?bps)*")
 _FAULT = re.compile(r"drop|fail|error|loss", re.IGNORECASE)
 
 
@@ -50,6 +52,7 @@ def draft_spec(
     settings: Sequence[str | os.PathLike[str]] = (),
     static_table: str | os.PathLike[str] | None = None,
     reward: str | None = None,
+    goal: str | None = None,
     unit: str | None = None,
     time: str | None = None,
     timezone: str = "UTC",
@@ -58,6 +61,9 @@ def draft_spec(
 ) -> Draft:
     """Guess each column's role. `settings` are snapshots or change logs, and `folder` is where the spec will be."""
     options = check_spec({"timezone": timezone, "date_order": date_order}, CommonSpec, "The options")
+    if goal not in (None, "max", "min"):
+        raise InputError(f"The goal is '{goal}'. Use max or min.")
+    goal = goal or ("max" if _THROUGHPUT.fullmatch(squash(reward or "")) else None)
     frame, name, unit, time = _read(log, options, unit, time)
     roles = guess_roles(frame, name, unit, time)
     units = frame[roles.unit].drop_nulls().unique() if roles.unit else None
@@ -100,7 +106,7 @@ def draft_spec(
         ]
     lines += ["", *_neighbours(log, folder)]
     lines += [_key("static_table", _relative(static_table, folder))] if static_table else []
-    lines += ["", *_reward(roles, reward)]
+    lines += ["", *_reward(roles, reward, goal)]
     if settings:
         files = {"snapshots": apart.snapshots, "changes": apart.changes}
         lines += ["", "[settings]"]
@@ -114,6 +120,7 @@ def draft_spec(
     for knob in roles.knobs:
         lines += ["", _header("knobs", knob), *(_key(key, value) for key, value in _values(seen[knob]).items())]
     to_do = [] if reward else ["name the reward's column in [reward]"]
+    to_do += [] if goal else ['set its goal in [reward] to "max" or "min"']
     if not roles.knobs:
         to_do.append("add the knobs, or draft again with --settings")
         lines += ["", "# [knobs.tilt]", "# min = 0", "# max = 12", "# step = 1"]
@@ -180,14 +187,14 @@ def _neighbours(log: "Source", folder: str | os.PathLike[str]) -> list[str]:
     return ['# neighbours = "neighbours.csv"  # columns unit, neighbour and, optionally, weight']
 
 
-def _reward(roles: Roles, reward: str | None) -> list[str]:
+def _reward(roles: Roles, reward: str | None, goal: str | None) -> list[str]:
     likely = [name for name in roles.counters if _REWARD.search(name) and not _FAULT.search(name)]
     hint = f"perhaps {listing(likely, 3)}" if likely else "a column to improve"
     users = [name for name in roles.counters if _USERS.search(name)]
     return [
         "[reward]",
         _key("column", reward) if reward else f'column = ""  # NAME THE REWARD: {hint}',
-        'goal = "max"  # or "min"',
+        _key("goal", goal) if goal else 'goal = ""  # NAME THE GOAL: "max" if more is better, "min" if less is',
         (_key("weight", users[0]) if users else '# weight = "users"') + "  # what the mean reward is weighted by",
     ]
 

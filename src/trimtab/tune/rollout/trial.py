@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,11 @@ from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.handover import Handover, read_handover, settings_table
 from trimtab.tune.data.history import positions
-from trimtab.tune.data.moments import counted
+from trimtab.tune.data.moments import counted, movement
 from trimtab.tune.evaluation.trials.arms import FEWEST_PER_ARM, cluster, draw_arms, exposure, wanted_clusters
 from trimtab.tune.evaluation.trials.contrast import Design, detectable_gains
 from trimtab.tune.planning.allowed import Allowed
-from trimtab.tune.rollout.changes import read_planned
+from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, read_planned
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
@@ -34,8 +34,9 @@ class Trial:
     record: Handover
     design: Design
     settings: np.ndarray
-    promised: float  # the plan's gain for the whole fleet
+    promised: float | None  # the plan's gain for the whole fleet; None where an edit has outdated it
     detectable: np.ndarray | None  # the gain that each day's look is likely to show
+    notes: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Trial: {self.verdict}>"
@@ -45,15 +46,14 @@ class Trial:
         """A row for each unit: its name, `arm`, the knobs to run, its cluster's `draw`, and its `gain` on the plan."""
         table = settings_table(self.record.spec, self.record.fleet.units, self.settings)
         arm = pl.Series("arm", np.where(self.design.planned, "plan", "hold").tolist())
-        return table.insert_column(1, arm).with_columns(
-            draw=pl.Series(self.design.cluster + 1), gain=pl.Series(self.design.promised)
-        )
+        gain = pl.lit(None, pl.Float64) if self.design.promised is None else pl.Series(self.design.promised)
+        return table.insert_column(1, arm).with_columns(draw=pl.Series(self.design.cluster + 1), gain=gain)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """`days_needed` is None where the trial is unlikely to settle the matter, or the log cannot say."""
         fleet, planned, pairs = self.record.fleet, self.design.planned, self.record.fleet.neighbours
-        enough = np.flatnonzero(self.detectable is not None and self.detectable < self.promised)
+        enough = np.flatnonzero(self.detectable is not None and self.detectable < (self.promised or 0))
         together = None
         if pairs is not None:
             together = np.average(planned[pairs.unit] == planned[pairs.neighbour], weights=pairs.weight)
@@ -77,6 +77,11 @@ class Trial:
     def length(self) -> str:
         """How long to run, in a sentence."""
         days = self.summary["days_needed"]
+        if self.design.planned.all():
+            return "No unit is held, so this wave cannot be verified."
+        if self.promised is None:
+            return "The plan was edited, so its gain is not known, nor how many days are needed to show it."
+        promise = f"that {movement(self.record.spec.reward, [self.promised])}, as promised"
         if self.promised <= 0:
             return "The plan promises no gain, so no number of days is likely to show one."
         if self.detectable is None:
@@ -84,13 +89,13 @@ class Trial:
         if days is None:
             best = int(self.detectable.argmin())
             return (
-                f"No number of days is likely to show the promised {self.promised:+.1%}. The trial is sharpest after "
+                f"No number of days is likely to show {promise}. The trial is sharpest after "
                 f"{counted(best + 1, 'day')}, when it can show a gain or a loss of {self.detectable[best]:.1%}. "
                 "A week or two with no changes before the start makes it sharper."
             )
         week = " Allow a week, to see every weekday and to clear noisy guardrails." * (days < 7)
         needed = "1 day is" if days == 1 else f"{days} days are"
-        return f"About {needed} needed to show the promised {self.promised:+.1%}, with a chance of 80%.{week}"
+        return f"About {needed} needed to show {promise}, with a chance of 80%.{week}"
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Write trial.csv, rollback.csv, summary.json, report.html, and the record that an export needs."""
@@ -105,7 +110,7 @@ class Trial:
         facts = {"On the plan": figures["plan"], "Held": figures["hold"], "Independent draws": figures["draws"]}
         facts["Neighbours in one arm"] = "none named" if together is None else f"{together:.0%}"
         blocks: list[Block] = [Verdict(self.verdict, self.length), Facts(facts)]
-        if self.detectable is not None:
+        if self.detectable is not None and self.promised is not None:
             days = np.arange(1, 29)
             lines = [
                 {"x": days, "y": self.detectable[: len(days)], "name": "likely to show"},
@@ -125,18 +130,22 @@ class Trial:
 
 
 def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: int = 0) -> Trial:
-    """Give about `share` of the units the plan, by lot. `plan` is a plan or its folder."""
-    if not 0 < share < 1:
-        raise InputError(f"The share is {share}. A trial needs both arms: use a share above 0 and below 1.")
-    return split_fleet(*_open(plan), share, seed)
+    """Give about `share` of the units the plan, by lot. `plan` is a plan or its folder.
+
+    Trials of one plan and seed are nested: a unit that has the plan at one share has it at every larger one.
+    """
+    if not 0 < share <= 1:
+        raise InputError(f"The share is {share}. Use a fraction above 0 and up to 1, such as 0.5.")
+    opened, gains, promised = _open(plan)
+    return replace(split_fleet(opened.record, opened.settings, gains, promised, share, seed), notes=opened.notes)
 
 
 def split_fleet(
-    record: Handover, settings: np.ndarray, gains: np.ndarray, promised: float, share: float, seed: int
+    record: Handover, settings: np.ndarray, gains: np.ndarray | None, promised: float | None, share: float, seed: int
 ) -> Trial:
     """`draw_trial` for any legal settings, with the gain that is promised for each unit and for the fleet."""
     fleet, allowed = record.fleet, Allowed(record.spec, record.fleet)
-    clusters = cluster(allowed.bundles(settings), fleet.neighbours, wanted_clusters(len(fleet.units), share))
+    clusters = cluster(allowed.bundles(settings), fleet.neighbours, wanted_clusters(len(fleet.units)))
     if clusters.max() + 1 < 2 * FEWEST_PER_ARM:
         raise InputError(
             f"A trial needs at least {2 * FEWEST_PER_ARM} units that can change apart, and the plan has "
@@ -145,24 +154,32 @@ def split_fleet(
     # Units that the plan leaves alone count for little, so the changed ones are split evenly.
     weight = np.bincount(clusters, record.noise.share * (allowed.changed(settings) + 1e-6))
     planned = draw_arms(weight, share, np.random.default_rng(seed))[clusters]
-    design = Design(planned, exposure(planned, fleet.neighbours), clusters, gains.round(6) + 0.0)
+    design = Design(
+        planned, exposure(planned, fleet.neighbours), clusters, None if gains is None else gains.round(6) + 0.0
+    )
     running = np.where(planned[:, None], settings, fleet.current)
-    return Trial(record, design, running, promised, detectable_gains(design, record.noise))
+    return Trial(replace(record, arms=planned), design, running, promised, detectable_gains(design, record.noise))
 
 
-def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[Handover, np.ndarray, np.ndarray, float]:
-    """The record, the settings, each unit's promised gain and the fleet's."""
+def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[StoredPlan, np.ndarray | None, float | None]:
+    """The plan, each unit's promised gain and the fleet's."""
     if not isinstance(plan, str | os.PathLike):
-        return Handover.of(plan.spec, plan.log), plan.proposal.settings, plan.proposal.gain, plan.summary["gain"]
+        return (
+            StoredPlan(Handover.of(plan.spec, plan.log), plan.proposal.settings, []),
+            plan.proposal.gain,
+            plan.summary["gain"],
+        )
     folder = Path(plan)
     record = read_handover(folder)
-    settings, spec = read_planned(folder / "plan.csv", record), record.spec
+    opened, spec = read_planned(folder / "plan.csv", record), record.spec
+    if not is_as_planned(folder, opened):
+        return opened, None, None
     try:
         promised = float(json.loads((folder / "summary.json").read_bytes())["gain"])
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{folder / 'summary.json'}: the plan's gain cannot be read from it. Plan again.") from None
     columns = [Column(spec.unit_name, "text"), Column("gain", "number")]
     table = read_table(folder / "plan.csv", columns, spec.for_output()).frame.drop_nulls()
-    unit, gains = positions(table[spec.unit_name], record.fleet.units), np.zeros(len(settings))
+    unit, gains = positions(table[spec.unit_name], record.fleet.units), np.zeros(len(opened.settings))
     gains[unit[unit >= 0]] = table["gain"].to_numpy()[unit >= 0]
-    return record, settings, gains, promised
+    return opened, gains, promised

@@ -1,7 +1,7 @@
 """What a plan really did in its trial, against the held arm and the time before."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -16,17 +16,19 @@ from trimtab.io.tables.names import listing
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.gather import gather
+from trimtab.tune.data.handover import FILE as RECORD
+from trimtab.tune.data.handover import read_handover
 from trimtab.tune.data.history import positions
-from trimtab.tune.data.log import Log, Neighbours
-from trimtab.tune.data.moments import local, read_moment, shown
+from trimtab.tune.data.log import Log
+from trimtab.tune.data.moments import local, movement, read_moment, shown
 from trimtab.tune.data.rates import DAY
-from trimtab.tune.evaluation.trials.arms import cluster, exposure, wanted_clusters
+from trimtab.tune.evaluation.trials.arms import exposure, imbalance
 from trimtab.tune.evaluation.trials.contrast import Design
 from trimtab.tune.evaluation.trials.tally import Tally, same_values, tally
 from trimtab.tune.evaluation.trials.verdict import Judgement, judge
 from trimtab.tune.plan import figure, interval_figures
 from trimtab.tune.planning.results import Interval
-from trimtab.tune.rollout.changes import list_changes
+from trimtab.tune.rollout.changes import check_arms, list_changes
 from trimtab.tune.rollout.trial import Trial
 from trimtab.tune.spec.schema import Spec, load_spec
 
@@ -69,10 +71,12 @@ class Verification:
         if (gain := self.judgement.gain) is None:
             return ""
         span = {0: "less than a day", 1: "1 day"}.get(self.days, f"{self.days} days")
-        return (
-            f"After {span}, the gain in {self.spec.reward.name} for the whole fleet on the plan is {gain.value:+.1%} "
-            f"(95% interval {gain.low:+.1%} to {gain.high:+.1%})."
-        )
+        return f"After {span}, with the whole fleet on the plan, {movement(self.spec.reward, gain)}."
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether a person must look: the plan must go, or something is wrong that more days will not mend."""
+        return self.judgement.needs_attention
 
     @cached_property
     def off_setting(self) -> pl.DataFrame:
@@ -110,6 +114,7 @@ class Verification:
         return {
             "verdict": judgement.verdict,
             "reason": judgement.reason,
+            "needs_attention": self.needs_attention,
             **_figures("gain", judgement.gain),
             "start": local(self.start, self.spec).isoformat(),
             "days": self.days,
@@ -146,61 +151,100 @@ def _verify(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verifi
             f"The log ends at {shown(log.end, spec)}, and has no row from the trial's start, "
             f"{shown(start, spec)}. Add the newer log, or correct the start."
         )
-    notes: list[str] = []
-    design, expected, listed = _read_trial(trial, spec, log, notes)
-    days = (log.end - start) // DAY
-    totals = tally(log, start, start + max(days, 1) * DAY, design.planned, expected, len(spec.guardrails), listed)
+    arms, days = _read_arms(trial, spec, log), (log.end - start) // DAY
+    design, expected, notes = arms.design, arms.expected, arms.notes
+
+    def count() -> Tally:
+        listed = ~np.isnan(expected).all(axis=1)
+        return tally(log, start, start + max(days, 1) * DAY, design.planned, expected, len(spec.guardrails), listed)
+
+    totals = count()
+    # What a wave before this one changed is in the baseline already, and would dilute the gain.
+    due = design.planned & ~same_values(totals.prior, expected).all(axis=1)
+    earlier = (
+        design.planned
+        & ((np.bincount(design.cluster, due) == 0) & (np.bincount(design.cluster, arms.changed) > 0))[design.cluster]
+    )
+    if earlier.any() and due.any():
+        notes.append(f"{earlier.sum():,} of the units had the plan from an earlier wave, and are left out.")
+        planned = design.planned & ~earlier
+        design = replace(design, planned=planned, exposure=exposure(planned, log.neighbours))
+        expected = np.where(earlier[:, None], np.nan, expected)
+        totals = count()
+    if not arms.is_recorded and (measure := imbalance(totals.history, design.planned, design.cluster)) is not None:
+        raise InputError(
+            f"{arms.name}: its arms were not drawn by lot, as they differed in {spec.measures[measure][0]} before the "
+            f"start, {shown(start, spec)}. Check the start. For units that were picked, use `tune assess`."
+        )
+    listed = ~np.isnan(expected).all(axis=1)
     if silent := [log.units[unit] for unit in np.flatnonzero(listed & np.isnan(totals.obeyed))]:
         notes.append(f"{len(silent):,} of the units have no usable row since the start: {listing(silent, 5)}.")
-    judgement = judge(spec, design, totals, expected, days)
+    judgement = judge(spec, design, totals, expected, days, arms.absent)
     return Verification(spec, log, start, days, design, expected, totals, judgement, notes)
 
 
-def _read_trial(source: Any, spec: Spec, log: Log, notes: list[str]) -> tuple[Design, np.ndarray, np.ndarray]:
-    """The design and the settings in the order of the log's units, and which of those the trial has."""
+@dataclass(frozen=True)
+class _Arms:
+    """A trial's table, in the order of the log's units."""
+
+    name: str
+    design: Design
+    expected: np.ndarray  # NaN for a unit that is not in the trial
+    changed: np.ndarray  # the units that the trial moves from where the plan started
+    absent: tuple[int, int]  # the held and the planned units that the log lacks
+    is_recorded: bool  # whether the record of the lot vouches for the whole table
+    notes: list[str]
+
+
+def _read_arms(source: Any, spec: Spec, log: Log) -> _Arms:
+    record, notes = None, []
     if isinstance(source, Trial):
-        source = source.table
-    elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        source = Path(source) / "trial.csv"
+        source, record = source.table, source.record
+    elif isinstance(source, str | os.PathLike):
+        source = Path(source) / "trial.csv" if Path(source).is_dir() else Path(source)
+        if source.name == "trial.csv" and source.with_name(RECORD).is_file():
+            record = read_handover(source.parent)
     columns = [Column(spec.unit_name, "text"), Column("arm", "text", values=["plan", "hold"]), *spec.space.columns()]
     columns += [Column("draw", "text", required=False), Column("gain", "number", required=False)]
     table = read_table(source, columns, spec.for_output(), [spec.unit_name])
-    names = table.frame[spec.unit_name]
-    if table.frame["arm"].has_nulls():
-        armless = names.filter(table.frame["arm"].is_null())
-        raise InputError(f"{table.name}: {listing(armless, 3)} has no arm. Write plan or hold.")
+    frame, names = table.frame, table.frame[spec.unit_name]
+    if frame["arm"].has_nulls():
+        raise InputError(
+            f"{table.name}: {listing(names.filter(frame['arm'].is_null()), 3)} has no arm. Write plan or hold."
+        )
+    if (
+        "draw" not in frame.columns
+        or frame["draw"].has_nulls()
+        or frame.n_unique(["draw", "arm"]) > frame["draw"].n_unique()
+    ):
+        raise InputError(
+            f"{table.name}: these arms were not drawn by lot with `tune trial`, whose column `draw` gives each cluster "
+            "one arm. Units that were picked differ from the rest whatever the plan does: use `tune assess` for them."
+        )
+    if record is not None:
+        check_arms(Path(table.name), record, names, frame["arm"])
     unit = positions(names, log.units)
-    frame, absent, unit = table.frame.filter(unit >= 0), names.filter(unit < 0), unit[unit >= 0]
+    frame, gone, unit = frame.filter(unit >= 0), frame.filter(unit < 0), unit[unit >= 0]
     if frame["arm"].n_unique() < 2:
         raise InputError(
             f"{table.name}: the log ({listing(log.units, 3)}) does not have units of both arms. "
-            "Give the log of the whole fleet, and the trial that was drawn for it."
+            "Give the log of the whole fleet, and a trial that holds some of it."
         )
-    planned, listed = np.zeros((2, len(log.units)), bool)
-    expected = np.full(log.current.shape, np.nan)
-    listed[unit], planned[unit], expected[unit] = (
-        True,
-        (frame["arm"] == "plan").to_numpy(),
-        spec.space.from_frame(frame),
-    )
-    if len(absent):
-        notes.append(f"{len(absent):,} of the trial's units are not in the log: {listing(absent, 5)}.")
-    if not listed.all():
-        notes.append(f"{(~listed).sum():,} of the log's units are not in the trial, and are left out.")
-    if "draw" in frame.columns and not frame["draw"].has_nulls():
-        draws = np.zeros(len(planned), int)
-        draws[unit] = frame["draw"].rank("dense").to_numpy() - 1
-    else:
-        draws = _guess_draws(planned, log.neighbours)
-    promised = np.zeros(len(planned))
+    planned, changed = np.zeros((2, len(log.units)), bool)
+    expected, draws, gains = np.full(log.current.shape, np.nan), np.zeros(len(planned), int), np.zeros(len(planned))
+    planned[unit], expected[unit] = (frame["arm"] == "plan").to_numpy(), spec.space.from_frame(frame)
+    draws[unit] = frame["draw"].rank("dense").to_numpy() - 1
     if "gain" in frame.columns and not frame["gain"].has_nulls():
-        promised[unit] = frame["gain"].to_numpy()
-    return Design(planned, exposure(planned, log.neighbours), draws, promised), expected, listed
-
-
-def _guess_draws(planned: np.ndarray, pairs: Neighbours | None) -> np.ndarray:
-    """For a trial that was drawn elsewhere: neighbours in one arm are taken to have been drawn together."""
-    if pairs is not None:
-        same = planned[pairs.unit] == planned[pairs.neighbour]
-        pairs = Neighbours(pairs.unit[same], pairs.neighbour[same], pairs.weight[same])
-    return cluster(np.arange(len(planned)), pairs, wanted_clusters(len(planned), float(planned.mean())))
+        gains[unit] = frame["gain"].to_numpy()
+    changed[unit] = gains[unit] != 0
+    if record is not None and record.spec.space.names == spec.space.names:
+        started = record.fleet.current[positions(frame[spec.unit_name], record.fleet.units)]
+        changed[unit] = ~same_values(expected[unit], started).all(axis=1)
+    if len(gone):
+        notes.append(f"{len(gone):,} of the trial's units are not in the log: {listing(gone[spec.unit_name], 5)}.")
+    if len(unit) < len(planned):
+        notes.append(f"{len(planned) - len(unit):,} of the log's units are not in the trial, and are left out.")
+    design = Design(planned, exposure(planned, log.neighbours), draws, gains)
+    absent = len(gone.filter(arm="hold")), len(gone.filter(arm="plan"))
+    is_recorded = record is not None and record.arms is not None and len(names) == len(record.arms)
+    return _Arms(table.name, design, expected, changed, absent, is_recorded, notes)

@@ -20,6 +20,9 @@ class Tally:
 
     before: list[Totals]
     during: list[Totals]
+    served: tuple[Float[np.ndarray, " units"], Float[np.ndarray, " units"]]  # the weight of every hour: before, during
+    history: Float[np.ndarray, "measures units days"]  # the mean of each day before; NaN where there is none
+    missing: Float[np.ndarray, "measures units"]  # the part of its rows that it lacks
     first_day: int  # counted from the start, so negative where there is a time before
     daily: Float[np.ndarray, "2 arms days"]  # the reward's weighted sum and its weight; the held arm is first
     prior: Float[np.ndarray, "units knobs"]  # the last setting before the start
@@ -40,18 +43,23 @@ def tally(
     units, spans = len(log.units), BASELINE_DAYS + 1  # each day before, and last the whole time since
     first_day = min(0, (max(log.start, start - BASELINE_DAYS * max(DAY, log.period)) - start) // DAY)
     days = -((start - end) // DAY) - first_day
-    sums, daily = np.zeros((1 + guardrails, 2, units * spans)), np.zeros((2, 2 * days))
+    sums, daily = np.zeros((2 + guardrails, 2, units * spans)), np.zeros((2, 2 * days))
     last, matches = np.full((2, *expected.shape), np.nan), np.zeros((2, units))
-    for read in log.parts:
+    present = np.zeros((1 + guardrails, units * days))
+    for read in log.every_hour().parts:
         rows = read()
         span = np.where(rows.time >= start, BASELINE_DAYS, baseline_day(rows.time, start, log.period))
         whole = (rows.time + log.period <= start) | (rows.time >= start)
         kept = np.flatnonzero((span >= 0) & whole & (rows.time < end) & listed[rows.unit])
         unit, span, settings = rows.unit[kept], span[kept], rows.settings[kept]
         cell, since = unit * spans + span, span == BASELINE_DAYS
-        slot = planned[unit] * days + (rows.time[kept] - start) // DAY - first_day
-        measures = zip([rows.reward, *rows.guardrails.T], [rows.weight, *rows.guardrail_weights.T], sums, strict=False)
-        for index, (values, weights, total) in enumerate(measures):
+        day = (rows.time[kept] - start) // DAY - first_day
+        slot = planned[unit] * days + day
+        columns = [rows.reward, *rows.guardrails.T[:guardrails], np.ones(len(rows))]
+        weighing = [rows.weight, *rows.guardrail_weights.T[:guardrails], rows.weight]
+        for index, (values, weights, total) in enumerate(zip(columns, weighing, sums, strict=True)):
+            if index <= guardrails:
+                present[index] += np.bincount(unit * days + day, ~np.isnan(values[kept]), units * days)
             pair = np.nan_to_num(values * weights)[kept], (weights * ~np.isnan(values))[kept]
             total += [np.bincount(cell, side, units * spans) for side in pair]
             if index == 0:
@@ -63,7 +71,24 @@ def tally(
     by_span = sums.reshape(-1, 2, units, spans)
     before, during = [_baseline(each, ~planned) for each in by_span], [Totals(*each[..., -1]) for each in by_span]
     obeyed = np.divide(matches[0], matches[1], out=np.full(units, np.nan), where=matches[1] > 0)
-    return Tally(before, during, first_day, daily.reshape(2, 2, days), last[0], last[1], obeyed)
+    weighted, weight = by_span[:-1].swapaxes(0, 1)
+    history = weighted / np.where(weight > 0, weight, np.nan)
+    counts = present.reshape(-1, units, days)
+    lately = np.minimum(counts[..., -first_day:].mean(axis=-1), counts[..., -1])
+    missing = 1 - lately / np.maximum(counts.max(axis=-1), 1)
+    served = before.pop().weight, during.pop().weight
+    return Tally(
+        before,
+        during,
+        served,
+        history[..., :-1],
+        missing,
+        first_day,
+        daily.reshape(2, 2, days),
+        last[0],
+        last[1],
+        obeyed,
+    )
 
 
 def _baseline(sums: Float[np.ndarray, "2 units spans"], held: np.ndarray) -> Totals:

@@ -5,36 +5,69 @@ from typing import Literal
 
 import numpy as np
 
-from trimtab.tune.evaluation.trials.contrast import Design, Effect, Totals, level_on_day, mean_effect, total_effect
+from trimtab.tune.data.moments import counted
+from trimtab.tune.evaluation.trials.contrast import (
+    LONGEST_TRIAL,
+    Design,
+    Effect,
+    Totals,
+    level_on_day,
+    mean_effect,
+    total_effect,
+)
 from trimtab.tune.evaluation.trials.tally import Tally, same_values
 from trimtab.tune.planning.results import Interval
 from trimtab.tune.spec.schema import Spec
 
 SERVED = "served weight"
 _WEEK = 7
-_LEAST_UPTAKE = 0.5
+_LEAST_UPTAKE = 0.5  # below this, scaling the gain up to a full uptake would mostly scale up noise
+_CLEARING = 0.1  # the two-sided level of a one-sided 95% bound, as is usual in tests of non-inferiority
+_NIGHT = 0.35  # of its rows: a unit that serves nobody for so long sleeps, which the served weight judges
+_LEAST_MISSING = 0.01  # of an arm's rows: a few screened values must not hold up a rollout
+
+Outcome = Literal["roll out", "roll back", "wait"]
 
 
 @dataclass(frozen=True)
-class Guard:
+class GuardCheck:
+    """A test of non-inferiority. `outweighed` is a loss of served weight that is surely smaller than the gain."""
+
     name: str
     change: Interval | None  # relative, and positive is a rise; None where the log does not show it
     allowed: float  # the relative worsening that the tolerance and the limit leave
-    state: Literal["holds", "seems to hold", "in doubt", "broken"]
+    state: Literal["holds", "outweighed", "in doubt", "broken"]
+    worsening: float = np.nan
+    at_worst: float = np.nan  # the one-sided 95% bound of `worsening`
+
+    def remedy(self, days: int) -> str:
+        """What would clear it, if its error shrinks with the root of the days."""
+        tolerance = f"a tolerance of {np.ceil(self.at_worst * 1000) / 1000:.1%}"
+        if self.worsening < self.allowed:
+            needed = np.ceil(days * ((self.at_worst - self.worsening) / (self.allowed - self.worsening)) ** 2)
+            if needed <= LONGEST_TRIAL:
+                return f"{tolerance}, or at least {counted(max(1, int(needed) - days), 'more day')}, would clear it"
+        return f"{tolerance} would clear it, and more days are unlikely to"
 
 
 @dataclass(frozen=True)
 class Judgement:
-    verdict: Literal["roll out", "roll back", "wait"]
+    verdict: Outcome
     reason: str
+    needs_attention: bool  # whether more days alone will not settle it, or the plan must go
     gain: Interval | None
-    guards: list[Guard]
+    guards: list[GuardCheck]
     uptake: float  # how much of the planned difference between the arms was really there
     has_baseline: bool
 
 
-def judge(spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days: int) -> Judgement:
-    """After `days` whole days. Units are compared as they were drawn, whatever they then ran."""
+def judge(
+    spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days: int, absent: tuple[int, int] = (0, 0)
+) -> Judgement:
+    """After `days` whole days. Units are compared as they were drawn, whatever they then ran.
+
+    `absent` counts the held and the planned units that the log lacks altogether.
+    """
     level, uptake = level_on_day(max(days, 1)), _uptake(design, totals, expected)
     stretch = 1 / uptake if uptake >= _LEAST_UPTAKE else 1.0
     seen = totals.during[0].weight
@@ -51,16 +84,38 @@ def judge(spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days:
         _guard(name, measured(index), rail.sign, rail.tolerance if rail.is_relative else None, rail.limit, level)
         for index, (name, rail) in enumerate(spec.guardrails.items(), 1)
     ]
-    if spec.reward.weight and spec.served_tolerance < 1:
-        served = total_effect(design, totals.before[0].weight if has_baseline else np.ones(len(seen)), seen)
-        guard = _guard(SERVED, _scaled(served, stretch), 1, spec.served_tolerance, None, level)
-        # Few trials can measure a total to a part in a hundred, and noise alone should not hold up every third one.
-        if served and guard.state == "in doubt" and -served.interval(0.1).high * stretch <= guard.allowed:
-            guard = replace(guard, state="seems to hold")
-        guards.append(guard)
     effect = _scaled(measured(0), spec.reward.sign)
+    if spec.reward.weight and spec.served_tolerance < 1:
+        was, now = totals.served
+        served = total_effect(design, was if has_baseline else np.ones(len(now)), now)
+        guard = _guard(SERVED, _scaled(served, stretch), 1, spec.served_tolerance, None, level)
+        # Few trials can measure a total to the default part in a hundred. That guard is there so that no gain comes
+        # from shedding users, which is ruled out too where the gain is larger than the loss could be.
+        if effect and guard.state == "in doubt" and "served_tolerance" not in spec.model_fields_set and days >= _WEEK:
+            surely_past = 2 * guard.worsening - guard.at_worst > guard.allowed
+            if not surely_past and guard.at_worst < effect.interval(_CLEARING).low:
+                guard = replace(guard, state="outweighed")
+        guards.append(guard)
     gain = None if effect is None else effect.interval(level)
-    return Judgement(*_decide(gain, guards, uptake, days), gain, guards, uptake, bool(has_baseline))
+    in_trial = ~np.isnan(expected).all(axis=1)
+    silence = _silence(spec, totals.missing[:, in_trial], design.planned[in_trial], absent)
+    return Judgement(*_decide(gain, guards, uptake, days, silence), gain, guards, uptake, bool(has_baseline))
+
+
+def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple[int, int]) -> str:
+    """A sentence where the plan's arm lacks a measure twice as often as the other: the plan may be the cause."""
+    for (name, measure), lacking in zip(spec.measures, missing, strict=True):
+        lacking = lacking * (lacking > _NIGHT * bool(measure.weight))
+        held, tried = (
+            (lacking[arm].sum() + gone) / max(1, arm.sum() + gone)
+            for arm, gone in zip((~planned, planned), absent, strict=True)
+        )
+        if tried > 2 * held + _LEAST_MISSING:
+            return (
+                f"Units on the plan have gone silent: they lack {tried:.0%} of their values of {name}, against "
+                f"{held:.0%} for the held units. Find out whether the plan caused that."
+            )
+    return ""
 
 
 def _scaled(effect: Effect | None, factor: float) -> Effect | None:
@@ -78,49 +133,44 @@ def _uptake(design: Design, totals: Tally, expected: np.ndarray) -> float:
 
 def _guard(
     name: str, effect: Effect | None, sign: int, tolerance: float | None, limit: float | None, level: float
-) -> Guard:
+) -> GuardCheck:
     bounds = [] if tolerance is None else [tolerance]
     if limit is not None and effect and effect.held_level:
         # A fleet that is past the limit already may not get any worse.
         bounds.append(max(0.0, sign * (effect.held_level - limit) / abs(effect.held_level)))
     tolerance = min(bounds, default=0.0)
     if effect is None:
-        return Guard(name, None, tolerance, "in doubt")
+        return GuardCheck(name, None, tolerance, "in doubt")
     worsening = replace(effect, value=-sign * effect.value)
-    state: Literal["holds", "seems to hold", "in doubt", "broken"]
+    at_worst = worsening.interval(_CLEARING).high
+    check = GuardCheck(name, effect.interval(level), tolerance, "in doubt", worsening.value, at_worst)
     if worsening.interval(level).low > tolerance:
-        state = "broken"
-    elif worsening.interval(0.1).high <= tolerance:
-        state = "holds"
-    else:
-        state = "seems to hold" if worsening.value <= tolerance else "in doubt"
-    return Guard(name, effect.interval(level), tolerance, state)
+        return replace(check, state="broken")
+    return replace(check, state="holds") if at_worst <= tolerance else check
 
 
 def _decide(
-    gain: Interval | None, guards: list[Guard], uptake: float, days: int
-) -> tuple[Literal["roll out", "roll back", "wait"], str]:
-    def named(*states: str) -> str:
-        return " and ".join(guard.name for guard in guards if guard.state in states)
-
+    gain: Interval | None, guards: list[GuardCheck], uptake: float, days: int, silence: str
+) -> tuple[Outcome, str, bool]:
     if gain is None:
-        return "wait", "The log has rows for too few units of an arm. Check that they are up, and in the export."
-    if named("broken"):
-        return "roll back", f"The plan breaks the guardrail on {named('broken')}."
+        return "wait", "The log has rows for too few units of an arm. Check that they are up, and in the export.", True
+    if broken := " and ".join(guard.name for guard in guards if guard.state == "broken"):
+        return "roll back", f"The plan breaks the guardrail on {broken}. {silence}".strip(), True
     if gain.high < 0:
-        return "roll back", "The plan does worse than the settings that were held."
+        return "roll back", "The plan does worse than the settings that were held.", True
+    if silence:
+        return "wait", silence, True
     if uptake < _LEAST_UPTAKE:
-        return "wait", "Too many units are not on their trial setting. Load it, and start the trial again."
+        return "wait", "Too many units are not on their trial setting. Load it, and start the trial again.", True
     if gain.low <= 0:
-        return "wait", "The trial cannot yet tell the plan's gain from none."
+        return "wait", "The trial cannot yet tell the plan's gain from none.", False
     if days < 1:
-        return "wait", "The trial has not run a whole day."
+        return "wait", "The trial has not run a whole day.", False
     if unseen := " and ".join(guard.name for guard in guards if guard.change is None):
-        return "wait", f"The plan gains, but the log has too little of {unseen} to check it."
-    if named("in doubt"):
-        return "wait", f"The plan gains, but {named('in doubt')} may be past its limit."
-    if unsure := named("seems to hold"):
-        if days < _WEEK:
-            return "wait", f"The plan gains, but {unsure} is too noisy to clear before a whole week has passed."
-        return "roll out", f"The plan gains. Nothing shows {unsure} past its limit, but it is too noisy to be sure."
-    return "roll out", "The plan gains" + (", and its guardrails hold." if guards else ".")
+        return "wait", f"The plan gains, but the log has too little of {unseen} to check it.", True
+    if doubts := [guard for guard in guards if guard.state == "in doubt"]:
+        said = (f"{each.name} may be worse by more than {each.allowed:.1%}: {each.remedy(days)}" for each in doubts)
+        return "wait", f"The plan gains, but {'; and '.join(said)}.", False
+    for guard in (guard for guard in guards if guard.state == "outweighed"):
+        return "roll out", f"The plan gains more than the {guard.at_worst:.1%} of {SERVED} that it may lose.", False
+    return "roll out", "The plan gains" + (", and its guardrails hold." if guards else "."), False
