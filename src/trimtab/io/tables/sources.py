@@ -12,8 +12,8 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
-from trimtab.io.tables.delimited import Delimited
 from trimtab.io.tables.files import ZIP, find_files, open_input, to_utf8, unpack
+from trimtab.io.tables.formats.delimited import Delimited
 from trimtab.io.tables.limits import MAX_UNPACKED_BYTES
 from trimtab.io.tables.names import quote
 
@@ -110,7 +110,7 @@ def _open_file(path: Path, columns: Sequence[Column], encoding: str | None) -> I
         if data.startswith((_PARQUET, _FEATHER)):
             yield _open_typed(name, data, data)
         elif data.startswith(ZIP):
-            from trimtab.io.tables.workbook import Sheet
+            from trimtab.io.tables.formats.workbook import Sheet
 
             yield Sheet.find(name, data, columns)
         elif data.startswith(_OLD_EXCEL):

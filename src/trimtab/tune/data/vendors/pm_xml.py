@@ -4,19 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from xml.etree.ElementTree import Element
 from zoneinfo import ZoneInfo
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from trimtab.errors import InputError
 from trimtab.io.tables.names import fold, quote
 from trimtab.io.tables.xml import iter_events
 from trimtab.tune.spec.objects import PLACEHOLDER, split_name
 
-_DURATION = re.compile(r"P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?")
+_DURATION = TypeAdapter(timedelta)  # ISO 8601
 _CELL = re.compile("cell(?!.*relation)", re.IGNORECASE)
 _EMPTY = {"", "nil", "null"}
 
@@ -177,11 +178,10 @@ def _period(path: Path, info: Element, zone: ZoneInfo) -> tuple[int, int]:
     given = {} if node is None else node.attrib
     try:
         end = datetime.fromisoformat(given["endTime"].strip())
-        parts = _DURATION.findall(given["duration"])[0]
-        seconds = sum(int(part or 0) * scale for part, scale in zip(parts, (86400, 3600, 60, 1), strict=True))
-        if not seconds:
+        seconds = round(_DURATION.validate_python(given["duration"].strip()).total_seconds())
+        if seconds <= 0:
             raise ValueError
-    except (KeyError, ValueError, IndexError):
+    except (KeyError, ValueError):
         raise InputError(
             f"{path}: a <measInfo> has the granPeriod {quote(given)}. It needs an endTime and a duration, such as "
             "2026-03-02T10:15:00+00:00 and PT900S."

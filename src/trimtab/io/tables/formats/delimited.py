@@ -10,11 +10,11 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
-from trimtab.io.tables.layout import find_header, trim
+from trimtab.io.tables.formats.layout import find_header, trim
 from trimtab.io.tables.limits import MAX_TITLE_LINES
 from trimtab.io.tables.write import restore
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\x1f\t;,|"  # between equals, the first; no text has \x1f, which stands for a file of one column
 _CELL = re.compile(r' *(?:"((?:[^"]|"")*)"|([^,;\t|]*))(?:[,;\t|]|$)')
 _POINT = re.compile(rb"\.(?<!\.[0-9][0-9]\.)[0-9]+(?![0-9.])")  # but not those of 31.01.2024
 _LONGEST_LINE = 1_000_000
@@ -41,9 +41,9 @@ class Delimited:
         if "\0" in lines[0] or max(map(len, lines)) > _LONGEST_LINE:
             raise InputError(f"{name}: this is not a table. Give CSV, Parquet, Feather or xlsx.")
         at, _ = find_header([[quoted or bare for quoted, bare in _CELL.findall(line)] for line in lines], columns)
-        sample = "\n".join(line[:5000] for line in lines[at : at + 5])
-        separator = _find_separator(lines[at], sample, columns)
-        if re.search(f'{re.escape(separator)} +"[^"{separator}\n]', sample):
+        sample = [line[:25_000] for line in lines[at : at + 5]]
+        separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, columns))
+        if re.search(f'{re.escape(separator)} +"[^"{separator}\n]', "\n".join(sample)):
             content = re.sub(f'{re.escape(separator)} +"'.encode(), f'{separator}"'.encode(), content)
         try:
             header = next(csv.reader([lines[at]], delimiter=separator, skipinitialspace=True))
@@ -116,15 +116,7 @@ class Delimited:
         )
 
 
-def _find_separator(header: str, sample: str, columns: Sequence[Column]) -> str:
-    """The one that splits the header into most of `columns`. Between equals, the sample's dialect decides."""
-    named = {
-        each: find_header([header.replace('"', "").split(each)], columns)[1] for each in _SEPARATORS if each in header
-    }
-    candidates = [each for each, count in named.items() if count == max(named.values())]
-    if len(candidates) < 2:
-        return candidates[0] if candidates else "\x1f"  # one column: a separator that no text has
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-    return (dialect and dialect.delimiter) or max(candidates, key=header.count)
+def _fit(lines: Sequence[str], separator: str, columns: Sequence[Column]) -> tuple[int, int]:
+    """Split at `separator`, how many of `columns` the first line names, and how many lines are as wide as it."""
+    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    return find_header(rows[:1], columns)[1], sum(len(row) == len(rows[0]) > 1 for row in rows)

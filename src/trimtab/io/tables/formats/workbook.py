@@ -13,7 +13,7 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
-from trimtab.io.tables.layout import find_header, trim
+from trimtab.io.tables.formats.layout import find_header, trim
 from trimtab.io.tables.limits import MAX_SHEET_CELLS, MAX_TITLE_LINES
 from trimtab.io.tables.names import quote
 

@@ -1,0 +1,1 @@
+"""Text files and workbooks, in which the table has to be found."""
