@@ -11,7 +11,7 @@ import xlsxwriter
 from polars.testing import assert_frame_equal
 
 from trimtab.errors import InputError
-from trimtab.io.tables.read import Column, read_all, read_header, read_table, scan_table
+from trimtab.io.tables.read import Column, find_time_of_day, read_all, read_header, read_table, scan_table
 from trimtab.io.tables.spec import CommonSpec
 
 COLUMNS = [
@@ -154,6 +154,58 @@ def test_the_sheet_that_has_the_columns(tmp_path):
     table = read(tmp_path / "log.xlsx")
     assert_frame_equal(table.frame, EXPECTED.with_columns(prb_use=pl.Series([1 / 3e9, -0.25, None, 3])), abs_tol=0)
     assert table.left_out == {"footer": 1}
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_a_workbook_reads_as_excel_shows_it(tmp_path, date_1904):
+    with xlsxwriter.Workbook(tmp_path / "saved.xlsx", {"date_1904": date_1904}) as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("B1:E1", "A title")
+        sheet.write_row("B2", ["cell", "date", "hour", "users"])
+        sheet.merge_range("B3:B4", 7, book.add_format({"num_format": "000"}))
+        sheet.write("B5", 12345, book.add_format({"num_format": '"C"00-00'}))
+        sheet.merge_range("C3:C5", 45486 - 1462 * date_1904, book.add_format())
+        sheet.write_column("D3", [1 / 24, 0.5, 1], book.add_format({"num_format": "[h]:mm"}))
+        sheet.write_column("E3", [1.234, "1.234"])
+        sheet.write_formula("E5", "=A1#", None, "#NAME?")
+    with zipfile.ZipFile(tmp_path / "saved.xlsx") as old, zipfile.ZipFile(tmp_path / "log.xlsx", "w") as new:
+        for member in old.namelist():
+            new.writestr(member, old.read(member).replace(b"#NAME?", b"#SPILL!"))
+    columns = [Column("cell", "text"), Column("date", "time"), Column("users", "number")]
+    table = read(tmp_path / "log.xlsx", columns, ["cell", "date"], time_of_day="hour", stamp="end", decimal=",")
+    assert table.frame.with_columns(pl.col("date").dt.to_string("%F %R")).rows() == [
+        ("007", "2024-07-13 01:00", 1.234),
+        ("007", "2024-07-13 12:00", 1234),
+        ("C123-45", "2024-07-14 00:00", None),
+    ]
+
+
+def test_dates_in_an_unnamed_first_column(saved, tmp_path):
+    indexed = WALL.to_pandas().set_index("time").rename_axis(None)
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx", {"default_date_format": "dd/mm/yyyy hh:mm"}) as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([(None, *indexed.columns), *indexed.fillna({"prb_use": 0}).itertuples()]):
+            sheet.write_row(at, 0, row)
+    for source in (indexed, saved(indexed.to_csv()), tmp_path / "log.xlsx"):
+        assert read(source).frame["time"].equals(EXPECTED["time"])
+        assert read_all(source).frame["time"].equals(EXPECTED["time"])
+    with pytest.raises(InputError, match="no column 'time'"):
+        read(saved(indexed.reset_index(drop=True).to_csv()))
+
+
+@pytest.mark.parametrize(("title", "encoding"), [("下行速率", "gbk"), ("скорость", "cp1251")])
+def test_a_wrong_encoding_is_named(saved, title, encoding):
+    path = saved(f"cell,{title}\na,1\n".encode(encoding))
+    with pytest.raises(InputError, match=f'set encoding = "{encoding}"'):
+        read(path, [Column(title, "number")], [])
+    assert "looks garbled" in read_all(path).notes[0]
+
+
+def test_a_time_of_day_is_found_beside_a_date(saved):
+    path = saved("cell,Date,Hour,rate\na,2024-07-13,1,5\na,2024-07-13,2,6\n")
+    assert find_time_of_day(read_all(path).frame) == ("Date", "Hour")
+    assert read_all(path, CommonSpec(time_of_day="Hour")).frame["Date"].dt.hour().to_list() == [1, 2]
+    assert find_time_of_day(read_all(saved(CLEAN)).frame) is None
 
 
 def test_optional_and_oddly_named_columns(saved):

@@ -7,7 +7,9 @@ import pytest
 
 from trimtab.errors import InputError
 from trimtab.io.tables.read import Column, read_table
-from trimtab.io.tables.spec import CommonSpec
+from trimtab.io.tables.spec import CommonSpec, check_spec
+from trimtab.io.tables.write import write_csv
+from trimtab.io.zones import from_wall, to_wall, zone_rules
 
 LONDON = "Europe/London"
 
@@ -120,3 +122,95 @@ def test_the_missing_hour():
 def test_a_stray_date(stray):
     with pytest.raises(InputError, match=f"row 2, column 'time': '{stray} 00:00' makes the table span"):
         read(["2023-05-01", stray, "2023-05-02"])
+
+
+def test_the_rules_are_those_of_tzdata(tmp_path):
+    """British Columbia stays on summer time from 2026, which older rules do not know."""
+    table = read(["2027-01-05 12:00"], timezone="America/Vancouver")
+    assert (instants(table), table.wall_clock) == (["2027-01-05 19:00"], True)
+    write_csv(table.frame.select(pl.col("time").dt.convert_time_zone("America/Vancouver")), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == "time\n2027-01-05T12:00:00-07:00\n"
+    assert not read(["2027-01-05T12:00:00-07:00"]).wall_clock
+
+
+@pytest.mark.parametrize(
+    "zone", ["Europe/London", "Australia/Lord_Howe", "America/Sao_Paulo", "Africa/Casablanca", "CET"]
+)
+def test_wall_clocks_agree_with_zoneinfo(zone):
+    times = pl.datetime_range(datetime.date(2018, 1, 1), datetime.date(2019, 1, 1), "30m", time_zone="UTC", eager=True)
+    wall = pl.select(to_wall(pl.lit(times), zone)).to_series()
+    assert wall.to_list() == [time.astimezone(zone_rules(zone)).replace(tzinfo=None) for time in times]
+    earliest, latest = (pl.select(from_wall(pl.lit(wall), zone, late)).to_series() for late in (False, True))
+    assert (((earliest == times) | (latest == times)) & (earliest <= latest)).all()
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "13.07.2024 23:00 - 14.07.2024 00:00",
+        "2024-07-13 23:00 – 00:00",
+        "2024-07-13 23:00 to 24:00",
+        "7/13/2024 11:00 PM - 12:00 AM",
+        "2024-07-13 23:00-2024-07-14 00:00",
+        "2024-07-13T22:00Z/2024-07-13T23:00Z",
+        "2024-07-13 23:00-24:00",
+    ],
+)
+def test_a_period_stands_for_the_end_that_the_spec_names(written):
+    assert instants(read([written], timezone=LONDON)) == ["2024-07-13 22:00"]
+    assert instants(read([written], timezone=LONDON, stamp="end")) == ["2024-07-13 23:00"]
+
+
+def read_two(dates, hours, **options):
+    frame = pl.DataFrame({"hour": hours}).with_columns(date=pl.lit(dates), kwh=pl.int_range(pl.len()))
+    columns = [Column("date", "time"), Column("kwh", "number")]
+    table = read_table(frame, columns, CommonSpec(time_of_day="hour", **options), key=["date"])
+    return table.frame["date"].dt.to_string("%d %H:%M").to_list()
+
+
+@pytest.mark.parametrize("date", ["13/07/2024", 20240713, 45486, datetime.date(2024, 7, 13), "2024-07-13 00:00:00"])
+@pytest.mark.parametrize(
+    "hours",
+    [[0, 13], ["00:00", "1:00 PM"], [datetime.time(0), datetime.time(13)], [0, 1300], ["0-1", "13:00 - 14:00"]],
+    ids=str,
+)
+def test_a_date_and_a_time_of_day(date, hours):
+    assert read_two(date, hours, timezone=LONDON) == ["12 23:00", "13 12:00"]
+
+
+def test_hours_from_1_to_24_mark_ends():
+    assert read_two("2024-07-13", [1, 24], stamp="end") == ["13 01:00", "14 00:00"]
+    with pytest.raises(InputError, match=r"row 2, column 'hour': 24 is the end of a day.*stamp = .end"):
+        read_two("2024-07-13", [1, 24])
+    with pytest.raises(InputError, match="25 is past the end of its day"):
+        read_two("2024-07-13", [24, 25], stamp="end")
+    with pytest.raises(InputError, match="48 is not a time of day"):
+        read_two("2024-07-13", [1, 48], stamp="end")
+
+
+@pytest.mark.parametrize(
+    ("zone", "date", "hours", "first_end"),
+    [
+        ("Europe/Madrid", "2024-10-27", range(1, 26), (26, 23)),
+        ("Europe/Madrid", "2024-03-31", range(1, 24), (31, 0)),
+        ("America/Chicago", "2024-11-03", [1, 2, *range(2, 25)], (3, 6)),
+        ("America/Chicago", "2024-03-10", [1, 2, *range(4, 25)], (10, 7)),
+    ],
+)
+def test_numbered_hours_when_the_clocks_change(zone, date, hours, first_end):
+    first = datetime.datetime(2024, int(date[5:7]), *first_end)
+    expected = [f"{first + datetime.timedelta(hours=hour):%d %H:%M}" for hour in range(len(hours))]
+    assert read_two(date, list(hours), timezone=zone, stamp="end") == expected
+
+
+def test_a_file_may_lack_the_time_of_day_unless_it_needs_it():
+    class Spec(CommonSpec):
+        time: str
+
+    spec = check_spec({"time": ["time", "hour"]}, Spec, "spec")
+    assert check_spec(spec.model_dump(), Spec, "spec") == spec
+    columns = [Column("time", "time"), Column("kwh", "number")]
+    whole = read_table(pl.DataFrame({"time": ["2024-07-13 18:00"], "kwh": [1]}), columns, spec, ["time"])
+    assert instants(whole) == ["2024-07-13 18:00"]
+    with pytest.raises(InputError, match=r"no column 'hour'. Did you mean 'hours'"):
+        read_table(pl.DataFrame({"time": "2024-07-13", "hours": [1, 2], "kwh": [1, 2]}), columns, spec, ["time"])

@@ -9,9 +9,9 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW
 from trimtab.io.tables.names import quote
-from trimtab.io.tables.times import second_pass
+from trimtab.io.zones import iso_text
 
-ON_WALL = "\0on wall"
+LATEST = "\0latest"  # the second instant at which the clock showed a row's time
 _AT = "\0at"
 
 
@@ -27,12 +27,12 @@ def settle_doubles(
         return rows
     rows = rows.with_row_index(_AT)
     doubles = rows.filter(digest.is_in(pl.Series(doubled).implode())).collect()
-    values = [name for name in doubles.columns if name not in (FILE, ROW, ON_WALL, _AT)]
+    values = [name for name in doubles.columns if name not in (FILE, ROW, LATEST, _AT)]
     if time and zone != "UTC":
-        passes = _autumn_passes(doubles, rows, key, values, time, zone, len(doubles) > len(digests) / 2)
+        passes = _autumn_passes(doubles, rows, key, values, time, len(doubles) > len(digests) / 2)
         left_out["in the hour that daylight saving doubles, in no order that tells which"] += passes.null_count()
         later = pl.col(_AT).is_in(doubles[_AT].filter(passes).implode())
-        moved = pl.when(later).then(second_pass(pl.col(time), zone)).otherwise(pl.col(time)).alias(time)
+        moved = pl.when(later).then(pl.col(LATEST)).otherwise(pl.col(time)).alias(time)
         rows = rows.with_columns(moved) if passes.any() else rows
         settled = doubles.with_columns(moved).filter(passes.is_not_null())
     else:
@@ -49,11 +49,10 @@ def _autumn_passes(
     key: Sequence[str],
     values: Sequence[str],
     time: str,
-    zone: str,
     mostly_copies: bool,
 ) -> pl.Series:
     """For each doubled row, whether it belongs to the clock's second pass, or null where nothing tells."""
-    twice = pl.col(ON_WALL) & (second_pass(pl.col(time), zone) != pl.col(time))
+    twice = pl.col(LATEST) != pl.col(time)
     if not doubles.select(twice.any()).item():
         return pl.repeat(False, len(doubles), eager=True)
     step = pl.col(time).cast(pl.Int64).diff()
@@ -78,13 +77,14 @@ def _refuse_contradictions(rows: pl.DataFrame, key: Sequence[str], values: Seque
     clashes = rows.filter(keys.is_duplicated())
     if clashes.is_empty():
         return
-    pair = clashes.filter(keys == keys.first()).with_columns(pl.selectors.datetime().dt.convert_time_zone(zone))
-    first, second = pair.head(2).rows(named=True)
+    pair = clashes.filter(keys == keys.first()).head(2)
+    times = pair.select(*key).select(pl.selectors.datetime()).head(1)
+    shown = (iso_text(pl.col(each), zone).str.replace("T", " ").alias(each) for each in times.columns)
+    first, second = pair.with_columns(shown).rows(named=True)
     name = next(name for name in values if first[name] != second[name])
     what = " and ".join(f"{each} {quote(str(first[each]))}" for each in key)
     other = "" if first[FILE] == second[FILE] else f"{second[FILE]}, "
-    times = [first[each] for each in key if pair.schema[each] == pl.Datetime]
-    at_clock_change = zone == "UTC" and any(time.isoweekday() == 7 and time.hour < 4 for time in times)
+    at_clock_change = zone == "UTC" and any(time[0].isoweekday() == 7 and time[0].hour < 4 for time in times)
     raise InputError(
         f"{first[FILE]}, row {first[ROW]} and {other}row {second[ROW]}: both are for {what}, but {quote(name)} is "
         f"{quote(first[name])} in one and {quote(second[name])} in the other. Remove the wrong row."

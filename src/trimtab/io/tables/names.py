@@ -4,6 +4,8 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
+_ENCODINGS = ("gbk", "big5", "shift_jis", "euc_kr", "cp1250", "cp1251", "cp1253", "cp1254", "cp1256", "cp1257")
+
 
 def fold(name: str) -> str:
     """The same for spellings that differ only in letter case, spacing or character width."""
@@ -18,6 +20,10 @@ def squash(name: str) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A question that offers the nearest known name, with a space before it, or nothing."""
     spellings = {fold(each): each for each in known}
+    for encoding in () if name.isascii() else _ENCODINGS:
+        garbled = name.encode(encoding, "replace").decode("cp1252", "replace")
+        if garbled != name and "?" not in garbled and fold(garbled) in spellings:
+            return f' The file seems to be in another encoding: set encoding = "{encoding}", or pass --encoding.'
     nearest = difflib.get_close_matches(fold(name)[:200], spellings, n=1)
     return f" Did you mean {quote(spellings[nearest[0]])}?" if nearest else ""
 

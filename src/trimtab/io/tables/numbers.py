@@ -11,7 +11,8 @@ from trimtab.io.tables.names import quote
 _STYLE = r"^[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group} '’][0-9]{{3}})+)({mark}[0-9]*)?|{mark}[0-9]+)(e[+-]?[0-9]+)?$"
 _STYLES = {".": _STYLE.format(mark=r"\.", group=","), ",": _STYLE.format(mark=",", group=".")}
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
-_NO_NUMBER = (*MISSING_UNLESS_NAME, "-", "#value!", "#num!", "#ref!", "inf", "-inf", "+inf", "infinity", "-infinity")
+_ERRORS = ("#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!", "#field!", "#blocked!", "#busy!")
+_NO_NUMBER = (*MISSING_UNLESS_NAME, "-", *_ERRORS, "inf", "-inf", "+inf", "infinity", "-infinity")
 
 
 def convert_numbers(piece: Piece, names: Sequence[str], decimal: str | None) -> list[pl.Expr]:

@@ -11,19 +11,24 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.io.tables.columns import FILE, ROW, Column, Piece
-from trimtab.io.tables.doubles import ON_WALL, settle_doubles
+from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
+from trimtab.io.tables.doubles import LATEST, settle_doubles
 from trimtab.io.tables.limits import MAX_SPAN_YEARS
-from trimtab.io.tables.names import quote
+from trimtab.io.tables.names import fold, quote
 from trimtab.io.tables.numbers import convert_numbers, holds_numbers
 from trimtab.io.tables.sources import FRAME, open_all, reading
 from trimtab.io.tables.spec import CommonSpec
 from trimtab.io.tables.texts import convert_text
-from trimtab.io.tables.times import convert_times, second_pass
+from trimtab.io.tables.times import convert_times
 
-__all__ = ["Column", "NoRows", "Table", "read_all", "read_header", "read_table", "scan_table"]
+__all__ = ["Column", "NoRows", "Table", "find_time_of_day", "read_all", "read_header", "read_table", "scan_table"]
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+_HOUR = re.compile(
+    r"(start|end|begin)?[ _]?(hour|hr|he|time|stunde|uhrzeit|heure|hora|ora)[ _]?(ending|beginning|of.?day)?"
+)
+_GARBLED = re.compile("[\x80-\xff]{4}")  # another script, read as Windows-1252
 
 
 class NoRows(InputError):
@@ -38,6 +43,7 @@ class Table(Generic[Frame]):
     left_out: dict[str, int]  # rows by reason
     notes: list[str]
     name: str  # of the source, for messages
+    wall_clock: bool = False  # no time was written with an offset or a zone
 
 
 def read_table(
@@ -50,7 +56,7 @@ def read_table(
     """
     table = scan_table(source, columns, options, key, name)
     with reading(table.name):
-        return Table(table.frame.collect(), table.left_out, table.notes, table.name)
+        return Table(table.frame.collect(), table.left_out, table.notes, table.name, table.wall_clock)
 
 
 def scan_table(
@@ -60,9 +66,12 @@ def scan_table(
     columns = list({each.name: each for each in columns}.values())
     left_out: Counter[str] = Counter()
     notes: list[str] = []
-    pieces, names = [], []
-    for opened in open_all(source, columns, options.encoding, name):
-        pieces.append(opened.piece(columns, options.decimal, left_out))
+    pieces, names, stored = [], [], _with_time_of_day(columns, options)
+    dates_only = None
+    for opened in open_all(source, stored, options.encoding, name):
+        pieces.append(opened.piece(stored, options.decimal, left_out))
+        if stored != columns and options.time_of_day not in pieces[-1].rows.collect_schema():
+            dates_only = opened.header, [Column(stored[-1].name, "text")], opened.name
         names.append(opened.name)
         notes += getattr(opened, "notes", [])
         del opened  # a text file's bytes
@@ -70,7 +79,7 @@ def scan_table(
     with reading(name):
         pieces = _join_alike(pieces)
         columns = [_settle_kind(each, pieces, notes) for each in columns]
-        rows = _convert(pieces, columns, options, key, left_out)
+        rows, wall_clock = _convert(pieces, columns, options, key, left_out)
         columns = [each for each in columns if each.name in rows.collect_schema()]
         key = [each.name for each in columns if each.name in key]
         times = [each.name for each in columns if each.kind == "time"]
@@ -84,10 +93,15 @@ def scan_table(
         for each in times:
             _check_span(rows, each)
         if key:
-            rows = settle_doubles(rows, key, time, options.timezone, left_out)
+            try:
+                rows = settle_doubles(rows, key, time, options.timezone, left_out)
+            except InputError:
+                if dates_only:
+                    locate(*dates_only)  # refuses the file for its missing column, the likelier cause
+                raise
         if time and options.timezone != "UTC":
-            notes += _note_single_passes(rows, key, time, options.timezone, name)
-    return Table(rows.select(pl.col(each.name) for each in columns), dict(+left_out), notes, name)
+            notes += _note_single_passes(rows, key, time, name)
+    return Table(rows.select(pl.col(each.name) for each in columns), dict(+left_out), notes, name, wall_clock)
 
 
 def read_header(source: Any, options: CommonSpec | None = None, columns: Sequence[Column] = ()) -> list[str]:
@@ -96,21 +110,50 @@ def read_header(source: Any, options: CommonSpec | None = None, columns: Sequenc
     return list(dict.fromkeys(title.strip() for title in opened.header if title.strip()))
 
 
+def find_time_of_day(frame: pl.DataFrame) -> tuple[str, str] | None:
+    """In a frame from `read_all` whose times are only dates, the date's column and one that has the time of day."""
+    times = [cells for cells in frame if cells.dtype == pl.Datetime and cells.dt.year().ge(1905).any()]
+    if not times or any(cells.drop_nulls().unique().dt.time().n_unique() > 2 for cells in times):
+        return None  # with daylight saving, midnight has two times in UTC
+    date = max(times, key=lambda cells: cells.n_unique()).name
+    for cells in frame.drop(date):
+        named = _HOUR.fullmatch(fold(cells.name)) and cells.n_unique() > 1
+        if named or (cells.dtype == pl.String and cells.count() and cells.str.contains("^[0-9]{1,2}:[0-9]{2}").all()):
+            return date, cells.name
+    return None
+
+
 def read_all(source: Any, options: CommonSpec | None = None) -> Table[pl.DataFrame]:
     """Every named column, with no spec: as times or numbers where its cells are such, and otherwise as text."""
     options = options or CommonSpec()
-    table = read_table(source, [Column(name, "auto") for name in read_header(source, options)], options)
+    names = read_header(source, options)
+    table = read_table(
+        source, [Column(name, "text" if name == options.time_of_day else "auto") for name in names], options
+    )
     frame = table.frame
+    piece = Piece(frame.lazy().with_row_index(ROW, 1).with_columns(pl.lit(table.name).alias(FILE)))
     for cells in table.frame:
         if cells.count() and (cells.dtype == pl.String or re.search("time|date", cells.name, re.IGNORECASE)):
-            piece = Piece(cells.to_frame().lazy().with_row_index(ROW, 1).with_columns(pl.lit(table.name).alias(FILE)))
             try:
-                [(time, _)] = convert_times([piece], cells.name, options)
-                frame = frame.with_columns(time.alias(cells.name))
+                [time] = convert_times([piece], cells.name, options)
+                frame = frame.with_columns(time.earliest.alias(cells.name))
             except InputError as error:
                 if "date_order" in str(error):
                     table.notes.append(str(error))
+    if options.encoding is None and (garbled := [title for title in frame.columns if _GARBLED.search(title)]):
+        table.notes.append(
+            f"{table.name}: column {quote(garbled[0])} looks garbled. If so, name the file's encoding, such as gbk, "
+            "shift_jis or cp1251, with --encoding or as `encoding` in the spec."
+        )
     return replace(table, frame=frame)
+
+
+def _with_time_of_day(columns: list[Column], options: CommonSpec) -> list[Column]:
+    """It is optional, since a table that Trimtab wrote, or one of daily snapshots, has its times in one column."""
+    name = options.time_of_day
+    if name is None or all(each.kind != "time" for each in columns) or any(each.name == name for each in columns):
+        return columns
+    return [*columns, Column(name, "text", required=False)]
 
 
 def _settle_kind(asked: Column, pieces: Sequence[Piece], notes: list[str]) -> Column:
@@ -128,11 +171,11 @@ def _join_alike(pieces: Sequence[Piece]) -> list[Piece]:
 
 def _convert(
     pieces: Sequence[Piece], columns: Sequence[Column], options: CommonSpec, key: Sequence[str], left_out: Counter[str]
-) -> pl.LazyFrame:
+) -> tuple[pl.LazyFrame, bool]:
     held = [piece.rows.collect_schema() for piece in pieces]
     converted: list[list[pl.Expr]] = [[pl.col(FILE), pl.col(ROW)] for _ in pieces]
     skipped = [pl.lit(False)] * len(pieces)
-    walls = [pl.lit(False)] * len(pieces)
+    wall_clock = True
     for asked in columns:
         having = [at for at, schema in enumerate(held) if asked.name in schema]
         if asked.kind == "text":
@@ -140,10 +183,12 @@ def _convert(
                 converted[at].append(convert_text(pieces[at], asked))
         elif asked.kind == "time":
             times = convert_times([pieces[at] for at in having], asked.name, options)
-            for at, (time, on_wall) in zip(having, times, strict=True):
-                converted[at].append(time.alias(asked.name))
-                skipped[at] |= on_wall & time.is_null()
-                walls[at] = on_wall if asked.name in key else walls[at]
+            for at, time in zip(having, times, strict=True):
+                converted[at].append(time.earliest.alias(asked.name))
+                skipped[at] |= time.latest.is_not_null() & time.earliest.is_null()
+                wall_clock &= time.wall_clock
+                if asked.name in key and options.timezone != "UTC":
+                    converted[at].append(time.latest.alias(LATEST))
     frames = []
     for at, piece in enumerate(pieces):
         numbers = [each.name for each in columns if each.kind == "number" and each.name in held[at]]
@@ -152,9 +197,9 @@ def _convert(
             left_out[f"a time that daylight saving skips in {options.timezone}"] += count
             rows = rows.filter(~skipped[at])
         numeric = convert_numbers(piece, numbers, options.decimal)
-        rows = rows.select(*converted[at], *numeric, walls[at].alias(ON_WALL))
+        rows = rows.select(*converted[at], *numeric)
         frames.append(rows.collect().lazy() if piece.separator else rows)  # text is in memory: convert it only once
-    return pl.concat(frames, how="diagonal")
+    return pl.concat(frames, how="diagonal"), wall_clock
 
 
 def _drop_keyless(rows: pl.LazyFrame, key: Sequence[str], left_out: Counter[str]) -> pl.LazyFrame:
@@ -180,12 +225,12 @@ def _check_span(rows: pl.LazyFrame, name: str) -> None:
         )
 
 
-def _note_single_passes(rows: pl.LazyFrame, key: Sequence[str], time: str, zone: str, name: str) -> list[str]:
-    latest = second_pass(pl.col(time), zone)
-    shifted = rows.filter(pl.col(ON_WALL) & (latest != pl.col(time))).select(*key).collect()
+def _note_single_passes(rows: pl.LazyFrame, key: Sequence[str], time: str, name: str) -> list[str]:
+    shifted = (
+        rows.filter(pl.col(LATEST) != pl.col(time)).with_columns(pl.col(LATEST).alias(time)).select(*key).collect()
+    )
     if shifted.is_empty():
         return []
-    shifted = shifted.with_columns(latest.alias(time))
     count = shifted.lazy().join(rows.select(*key), on=list(key), how="anti").select(pl.len()).collect()
     if not count.item():
         return []

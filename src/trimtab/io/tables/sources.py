@@ -14,6 +14,7 @@ from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
 from trimtab.io.tables.files import ZIP, find_files, open_input, to_utf8, unpack
 from trimtab.io.tables.formats.delimited import Delimited
+from trimtab.io.tables.formats.layout import name_dates
 from trimtab.io.tables.limits import MAX_UNPACKED_BYTES
 from trimtab.io.tables.names import quote
 
@@ -56,7 +57,9 @@ class Pandas:
 
     def piece(self, columns: Sequence[Column], decimal: str | None, left_out: Counter[str]) -> Piece:
         found = locate(self.header, columns, self.name)
-        frame = pl.DataFrame({name: self._convert(self.frame.iloc[:, at]) for name, at in found.items()})
+        frame = pl.DataFrame(
+            {name: self._convert(self.frame.iloc[:, at].infer_objects()) for name, at in found.items()}
+        )
         return Typed(self.name, frame.columns, frame.lazy()).piece(columns, decimal, left_out)
 
     @staticmethod
@@ -80,7 +83,11 @@ def open_all(source: Any, columns: Sequence[Column], encoding: str | None, name:
     elif pandas and isinstance(source, pandas.DataFrame):
         indexed = [level for level in source.index.names if level is not None and level not in source.columns]
         frame = source.reset_index(level=indexed) if indexed else source
-        yield Pandas(name, [str(title) for title in frame.columns], frame)
+        header = [str(title) for title in frame.columns]
+        if isinstance(frame.index, pandas.DatetimeIndex) and frame.index.name is None and len(frame):
+            header = name_dates(["", *header], frame.index[0].isoformat(), columns)
+            frame = frame.reset_index(allow_duplicates=True)
+        yield Pandas(name, header, frame)
     elif isinstance(source, list | tuple) and any(isinstance(each, frames) for each in source):
         for each in source:
             yield from open_all(each, columns, encoding, name)

@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -13,14 +12,13 @@ from trimtab.errors import InputError
 from trimtab.io.tables.files import open_input, to_utf8
 from trimtab.io.tables.limits import MAX_SPEC_BYTES
 from trimtab.io.tables.names import listing, quote, suggest
+from trimtab.io.zones import zone_names
 
 
 def _known_zone(name: str) -> str:
-    try:
-        zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        nearest = suggest(name, sorted(zoneinfo.available_timezones()))
-        raise ValueError(f"{quote(name)} is not a time zone, such as 'Europe/London' or 'UTC'.{nearest}") from None
+    if name not in zone_names():
+        nearest = suggest(name, sorted(zone_names()))
+        raise ValueError(f"{quote(name)} is not a time zone, such as 'Europe/London' or 'UTC'.{nearest}")
     return name
 
 
@@ -61,6 +59,18 @@ class CommonSpec(Strict):
     encoding: Encoding | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     decimal: Literal[".", ","] | None = None
+    time_of_day: str | None = None  # a column to add to the date, in files that have it
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_time(cls, given: Any) -> Any:
+        """`time = ["date", "hour"]` is the time column `date`, with the time of day `hour`."""
+        names = given.get("time") if isinstance(given, Mapping) else None
+        if not isinstance(names, list | tuple):
+            return given
+        if len(names) not in (1, 2) or (len(names) == 2 and names[0] == names[1]):
+            raise ValueError('time: name one column, or a date and a time of day, as ["date", "hour"].')
+        return {**given, **dict(zip(("time", "time_of_day"), names, strict=False))}
 
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -1,160 +1,142 @@
-"""Dates and times, however they are spelled, as instants in UTC."""
+"""A table's times as instants in UTC."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from trimtab.errors import InputError
-from trimtab.io.tables.columns import MISSING_UNLESS_NAME, Piece
+from trimtab.io.tables.columns import Piece
 from trimtab.io.tables.spec import CommonSpec
+from trimtab.io.tables.stamps import DAY, HOUR, faults, looks_like_time, parse_clocks, parse_stamps
 from trimtab.io.tables.texts import as_text
+from trimtab.io.zones import UTC, WALL, from_wall, to_wall
 
-UTC = pl.Datetime("us", "UTC")
-_WALL = pl.Datetime("us")
-
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
-_STAMP = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:[-/.,] ?| )(?P<c>[0-9]{1,4})"
-    r"(?:(?:t|,? +|_)(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})(?:[.,](?P<part>[0-9]+))?)?)?"
-    r" ?(?P<half>am|pm)?)? ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?)?$"
-)
-_COMPACT = r"^((?:19|2[0-9])[0-9]{2})([01][0-9])([0-3][0-9])"
-_EXCEL_DAY_OF_1970 = 25569
+__all__ = ["Instants", "convert_times", "looks_like_time"]
 
 
-def convert_times(pieces: Sequence[Piece], name: str, options: CommonSpec) -> list[tuple[pl.Expr, pl.Expr]]:
-    """For each piece, the column in UTC and whether a row was written on the wall clock, with no offset.
+@dataclass(frozen=True)
+class Instants:
+    """Expressions for a piece's time column. The two differ only for wall clock times at a change of the clocks."""
 
-    A time that the clock skipped is null, and one that it passed twice is the earlier of the two.
-    """
-    kinds = [piece.rows.collect_schema()[name] for piece in pieces]
-    spelled = {at: as_text(name, kind) for at, kind in enumerate(kinds) if kind not in (pl.Datetime, pl.Date)}
-    if spelled:
+    earliest: pl.Expr  # null for a time that the clock skipped
+    latest: pl.Expr  # null only where the cell is missing
+    wall_clock: bool  # no time has an offset
+
+
+def convert_times(pieces: Sequence[Piece], name: str, options: CommonSpec) -> list[Instants]:
+    """Column `name` of each piece, with the spec's `time_of_day` added where the piece has that column."""
+    schemas = [piece.rows.collect_schema() for piece in pieces]
+    dates, hours = {}, {}
+    for at, schema in enumerate(schemas):
+        kind = schema[name]
+        if options.time_of_day and options.time_of_day in schema and options.time_of_day != name:
+            hours[at] = as_text(options.time_of_day, schema[options.time_of_day])
+        if zone := getattr(kind, "time_zone", None):
+            if at in hours:
+                dates[at] = to_wall(pl.col(name), zone).cast(pl.String)
+        elif at in hours or kind not in (pl.Datetime, pl.Date):
+            dates[at] = as_text(name, kind)
+    if dates:
         # One file's 13/04 settles another's 03/04, so all are read together.
-        distinct = pl.concat(pieces[at].rows.select(text=text.drop_nulls().unique()) for at, text in spelled.items())
-        parsed = _parse(distinct.unique().collect(), options)
-        for fault, message in _faults(parsed, options):
-            for at, text in spelled.items() if len(fault) else ():
-                where = text.is_in(fault.implode())
-                if pieces[at].rows.select(where.any()).collect().item():
-                    raise InputError(f"{pieces[at].first(where, name)} {message}")
+        stamps = parse_stamps(_distinct(pieces, dates), options)
+        for texts, message in faults(stamps, options):
+            _refuse(pieces, dates, texts, name, message)
+        placed = _place_stamps(stamps.select("text", "wall", "offset", span=0), options)
+    if hours:
+        keys = {at: dates[at] + "\x1f" + hour for at, hour in hours.items()}
+        joined = _place_stamps(_add_clocks(pieces, hours, keys, stamps, options), options)
     converted = []
-    for at, kind in enumerate(kinds):
-        if at in spelled:
-            converted.append(
-                (
-                    spelled[at].replace_strict(parsed["text"], parsed["time"], default=None, return_dtype=UTC),
-                    spelled[at].replace_strict(parsed["text"], parsed["on_wall"], default=False),
-                )
-            )
-        elif getattr(kind, "time_zone", None):
-            converted.append((pl.col(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us"), pl.lit(False)))
+    for at, schema in enumerate(schemas):
+        if at in dates:
+            converted.append(_look_up(keys[at], joined) if at in hours else _look_up(dates[at], placed))
+        elif getattr(schema[name], "time_zone", None):
+            instant = pl.col(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us")
+            converted.append(Instants(instant, instant, False))
         else:
-            converted.append((_from_wall(pl.col(name).cast(_WALL), options), pl.col(name).is_not_null()))
+            converted.append(Instants(*_place(pl.col(name).cast(WALL), options), True))
     return converted
 
 
-def looks_like_time(text: str) -> bool:
-    return bool(re.match(_STAMP, text.lower()) or re.fullmatch(r"[0-9][0-9tz:.,+ -]*", text.lower()))
+def _distinct(pieces: Sequence[Piece], texts: dict[int, pl.Expr]) -> pl.Series:
+    parts = (pieces[at].rows.select(text=text.drop_nulls().unique()) for at, text in texts.items())
+    return pl.concat(parts).unique().collect().to_series()
 
 
-def _from_wall(wall: pl.Expr, options: CommonSpec) -> pl.Expr:
-    """The instant that the spec's clock shows as `wall`."""
-    if options.timezone == "UTC":
-        return wall.cast(UTC)
-
-    def place(time: pl.Expr) -> pl.Expr:
-        zoned = time.dt.replace_time_zone(options.timezone, ambiguous="earliest", non_existent="null")
-        return zoned.dt.convert_time_zone("UTC")
-
-    tick = pl.duration(microseconds=1)
-    # A period can end at the very moment that the clock jumps from.
-    return pl.coalesce(place(wall), place(wall - tick) + tick) if options.stamp == "end" else place(wall)
+def _refuse(pieces: Sequence[Piece], cells: dict[int, pl.Expr], texts: pl.Series, name: str, message: str) -> None:
+    for at, cell in cells.items() if len(texts) else ():
+        where = cell.is_in(texts.implode())
+        if pieces[at].rows.select(where.any()).collect().item():
+            raise InputError(f"{pieces[at].first(where, name)} {message}")
 
 
-def second_pass(time: pl.Expr, zone: str) -> pl.Expr:
-    """The last instant at which the clock shows what it shows at `time`."""
-    wall = time.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return wall.dt.replace_time_zone(zone, ambiguous="latest").dt.convert_time_zone("UTC")
-
-
-def _parse(distinct: pl.DataFrame, options: CommonSpec) -> pl.DataFrame:
-    clean = pl.col("text").str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    stamp = (
-        pl.col("clean")
-        .str.replace(_COMPACT + "$", "$1-$2-$3")
-        .str.replace(_COMPACT + r"[t .]?([0-2][0-9]):?([0-5][0-9]):?([0-5][0-9])", "$1-$2-$3 $4:$5:$6")
-        .str.replace(_COMPACT + r"[t .]?([0-2][0-9]):?([0-5][0-9])([z+-].*)?$", "$1-$2-$3 $4:$5$6")
+def _look_up(text: pl.Expr, placed: pl.DataFrame) -> Instants:
+    earliest, latest = (
+        text.replace_strict(placed["text"], placed[name], default=None, return_dtype=UTC)
+        for name in ("earliest", "latest")
     )
-    fields = distinct.with_columns(clean=clean).filter(~pl.col("clean").is_in([*MISSING_UNLESS_NAME, "-"]))
-    fields = fields.with_columns(fields=stamp.str.extract_groups(_STAMP)).unnest("fields")
+    return Instants(earliest, latest, not placed["offset"].count())
 
-    def whole(name: str) -> pl.Expr:
-        return pl.col(name).cast(pl.Int64, strict=False)
 
-    def month_named(name: str) -> pl.Expr:
-        return pl.col(name).replace_strict(_MONTH_NUMBERS, default=None, return_dtype=pl.Int64)
-
-    def date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
-        return pl.concat_str(year, month, day, separator="-").str.to_date("%Y-%m-%d", strict=False, cache=False)
-
-    size = pl.col("c").str.len_bytes()
-    year = pl.when(size == 4).then(whole("c")).when(size == 2).then((whole("c") + 31) % 100 + 1969)
-    year_first = pl.col("a").str.contains("^[0-9]{4}$")
-    fields = fields.with_columns(
-        sure=pl.when(year_first)
-        .then(date(whole("a"), pl.coalesce(whole("b"), month_named("b")), whole("c")))
-        .otherwise(pl.coalesce(date(year, month_named("b"), whole("a")), date(year, month_named("a"), whole("b")))),
-        day_first=pl.when(~year_first).then(date(year, whole("b"), whole("a"))),
-        month_first=pl.when(~year_first).then(date(year, whole("a"), whole("b"))),
+def _add_clocks(
+    pieces: Sequence[Piece],
+    hours: dict[int, pl.Expr],
+    keys: dict[int, pl.Expr],
+    stamps: pl.DataFrame,
+    options: CommonSpec,
+) -> pl.DataFrame:
+    """Each pair of a date and a time of day, as a time on the `wall` and a `span` of real time after it."""
+    name = options.time_of_day or ""
+    clocks = parse_clocks(_distinct(pieces, hours), options)
+    clock, date = pl.col("clock"), pl.col("wall")
+    unread = clocks.filter(clock.is_null())["text"]
+    _refuse(pieces, hours, unread, name, "is not a time of day. Write it like 18:30, or as an hour up to 24.")
+    if options.stamp == "start" and not (clocks["clock"] == 0).any():
+        last = clocks.filter(clock >= DAY)["text"]
+        _refuse(pieces, hours, last, name, 'is the end of a day, so times mark ends. Set stamp = "end" in the spec.')
+    parts = pl.col("text").str.split_exact("\x1f", 1).struct.rename_fields(["date", "hour"])
+    pairs = (
+        _distinct(pieces, keys)
+        .to_frame()
+        .with_columns(parts.struct.unnest())
+        .join(stamps.select("wall", date="text", date_offset="offset"), on="date")
+        .join(clocks.rename({"text": "hour"}), on="hour")
     )
-    order = options.date_order or _date_order(fields)
-    hour = whole("hour").fill_null(0)
-    hour = pl.when(pl.col("half").is_null()).then(hour).when(hour <= 12).then(hour % 12 + 12 * (pl.col("half") == "pm"))
-    minute, second = whole("minute").fill_null(0), whole("second").fill_null(0)
-    seconds = hour * 3600 + minute * 60 + second
-    part = pl.col("part").fill_null("").str.pad_end(6, "0").str.head(6).cast(pl.Int64)
-    clock = pl.when((minute < 60) & (second <= 60) & (seconds <= 86400)).then(seconds * 1_000_000 + part)
-    offset = (whole("hours") * 60 + whole("minutes").fill_null(0)) * (1 - 2 * (pl.col("sign") == "-"))
-    offset = pl.coalesce(offset, pl.when(pl.col("utc").is_not_null()).then(0))
-    number = pl.col("clean").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    serial = pl.when(number.is_between(20_000, 80_000)).then(((number - _EXCEL_DAY_OF_1970) * 86400).round() * 1e6)
-    epoch = (
-        pl.when(number.is_between(5e8, 5e9)).then(number * 1e6).when(number.is_between(5e11, 5e12)).then(number * 1e3)
+    # Markets count the hours of a day that has 23 or 25. Others name them by the clock, and skip or repeat one.
+    length = from_wall((date + DAY).cast(WALL), options.timezone) - from_wall(date.cast(WALL), options.timezone)
+    length = length.dt.total_microseconds()
+    last_end = clock.max().over(date) + HOUR * (options.stamp == "start")
+    counted = pl.col("numbered") & (length != DAY) & (last_end == length)
+    counted &= (length > DAY) | (clock.n_unique().over(date) == length // HOUR)
+    late = pairs.filter((clock > DAY) & ~counted)["text"]
+    _refuse(pieces, keys, late, name, f"is past the end of its day in {options.timezone}. Check `timezone`.")
+    # "Hour ending 2" is the hour that begins at 1:00, also where the clocks change at 2:00.
+    ending = pl.col("numbered") & (clock > 0) & (options.stamp == "end")
+    span = pl.when(counted).then(clock).when(ending).then(HOUR).otherwise(0)
+    whole = date % DAY != 0  # the date's cell has its time of day already
+    return pairs.select(
+        "text",
+        wall=pl.when(whole).then(date).otherwise(date + clock - span),
+        span=pl.when(whole).then(0).otherwise(span),
+        offset=pl.coalesce("offset", "date_offset"),
     )
-    written = pl.coalesce("sure", order or "day_first").cast(_WALL).cast(pl.Int64) + clock
-    fields = fields.with_columns(
-        wall=pl.coalesce(written, serial.cast(pl.Int64), epoch.round().cast(pl.Int64)),
-        offset=pl.when(written.is_null() & epoch.is_not_null()).then(0).otherwise(offset) * 60_000_000,
-        unclear=(pl.col("day_first") != pl.col("month_first")).fill_null(False) & (order is None),
-    )
-    on_wall = pl.col("offset").is_null()
-    time = pl.when(on_wall).then(_from_wall(pl.col("wall").cast(_WALL), options))
-    return fields.with_columns(time=time.otherwise((pl.col("wall") - pl.col("offset")).cast(UTC)), on_wall=on_wall)
 
 
-def _date_order(fields: pl.DataFrame) -> str | None:
-    """The order that more dates can be read in. Dates with dots have the day first."""
-    days, months = fields["day_first"].count(), fields["month_first"].count()
-    if days != months:
-        return "day_first" if days > months else "month_first"
-    return "day_first" if (fields.filter(pl.col("day_first").is_not_null())["mark"] == ".").all() else None
+def _place_stamps(stamps: pl.DataFrame, options: CommonSpec) -> pl.DataFrame:
+    wall, offset, span = pl.col("wall"), pl.col("offset"), pl.duration(microseconds="span")
+    earliest, latest = _place(wall.cast(WALL), options, pl.col("span") == 0)
+    fixed = (wall - offset).cast(UTC)
+    return stamps.with_columns(earliest=fixed.fill_null(earliest) + span, latest=fixed.fill_null(latest) + span)
 
 
-def _faults(parsed: pl.DataFrame, options: CommonSpec) -> list[tuple[pl.Series, str]]:
-    unread = parsed.filter(pl.col("wall").is_null())
-    reversed_ = unread.filter(pl.col("day_first").is_null() != pl.col("month_first").is_null())
-    rule = "the spec's `date_order`" if options.date_order else "the other rows"
-    clock_is_sound = pl.col("hour").cast(pl.Int64).fill_null(0) < 24
-    return [
-        (reversed_.filter(clock_is_sound)["text"], f"is not a time with day and month as in {rule}. Use one order."),
-        (unread["text"], "is not a date or time. Write it like 2024-01-31 18:30."),
-        (
-            parsed.filter("unclear")["text"],
-            "may have the day or the month first, and no other date tells. "
-            'Set date_order = "day_first" or "month_first" in the spec.',
-        ),
-    ]
+def _place(wall: pl.Expr, options: CommonSpec, as_stamped: pl.Expr | bool = True) -> tuple[pl.Expr, pl.Expr]:
+    """The earliest and the latest instant at which the spec's clock shows `wall`."""
+    zone = options.timezone
+    if zone == "UTC":
+        return wall.cast(UTC), wall.cast(UTC)
+    earliest, latest = from_wall(wall, zone), from_wall(wall, zone, latest=True)
+    exists = earliest <= latest
+    if options.stamp == "end":  # a period can end at the very moment that the clock jumps from
+        before = wall - pl.duration(microseconds=1)
+        exists |= (from_wall(before, zone) <= from_wall(before, zone, latest=True)) & as_stamped
+    return pl.when(exists).then(earliest), pl.max_horizontal(earliest, latest)

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from trimtab.io.store.atomic import ANY, FileKind, new_file
+from trimtab.io.zones import iso_text
 
 # Apostrophes that are there already get one more, so that taking one off is always right.
 _FORMULA = r"^'*\s*[=+\-@]"
@@ -64,7 +65,9 @@ def _as_written(frame: pl.DataFrame) -> pl.DataFrame:
             column = labels.cast(pl.Enum(labels)).gather(column.to_physical())
         elif column.dtype in (pl.String, pl.Categorical):
             column = defuse(column.cast(pl.String))
-        elif isinstance(column.dtype, pl.Datetime):
-            column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if column.dtype.time_zone else ""))
+        elif zone := getattr(column.dtype, "time_zone", None):
+            column = pl.select(iso_text(pl.lit(column), zone)).to_series()
+        elif column.dtype == pl.Datetime:
+            column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f")
         columns.append(column.alias(name))
     return pl.DataFrame(columns)

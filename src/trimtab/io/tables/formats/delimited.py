@@ -10,7 +10,7 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.columns import FILE, ROW, Column, Piece, locate
-from trimtab.io.tables.formats.layout import find_header, trim
+from trimtab.io.tables.formats.layout import find_header, name_dates, trim
 from trimtab.io.tables.limits import MAX_TITLE_LINES
 from trimtab.io.tables.write import restore
 
@@ -49,6 +49,7 @@ class Delimited:
             header = next(csv.reader([lines[at]], delimiter=separator, skipinitialspace=True))
         except csv.Error:
             raise InputError(f"{name}: this is not a table. Give CSV, Parquet, Feather or xlsx.") from None
+        header = name_dates(header, "".join(sample[1:2]).partition(separator)[0].strip('" '), columns)
         return cls(name, restore(pl.Series(header, dtype=pl.String)).to_list(), separator, at + 1, content)
 
     def piece(self, columns: Sequence[Column], decimal: str | None, left_out: Counter[str]) -> Piece:

@@ -9,7 +9,7 @@ import polars as pl
 
 from trimtab.io.tables.columns import ROW, Column
 from trimtab.io.tables.names import squash
-from trimtab.io.tables.times import looks_like_time
+from trimtab.io.tables.stamps import looks_like_date, looks_like_time
 
 _FOOTER_ROWS = 10
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
@@ -33,6 +33,13 @@ def find_header(rows: Sequence[Sequence[str]], columns: Sequence[Column]) -> tup
     usual = statistics.median_low([count for count in filled if count] or [0])
     full = (at for at, row in enumerate(rows) if filled[at] and filled[at] + (not row[0].strip()) >= usual)
     return next(full, 0), 0
+
+
+def name_dates(header: Sequence[str], first_cell: str, columns: Sequence[Column]) -> list[str]:
+    """`header`, with dates in a first column that has no name, as pandas and R save an index, named as the time."""
+    time = next((each.name for each in columns if each.kind == "time"), "time")
+    unnamed = header and header[0].strip() in ("", "Unnamed: 0") and squash(time) not in map(squash, header)
+    return [time, *header[1:]] if unnamed and looks_like_date(first_cell) else list(header)
 
 
 def trim(
