@@ -30,6 +30,7 @@ SCREEN = Screen(UNIT, HOUR * 3600, SETTINGS)
         ((UNIT == 5) & (DAY > 5), 0, Fault.DEAD),
         ((UNIT < 9) & (HOUR > 30) & (HOUR < 40), 0, Fault.DEAD),
         (DAY == 4, 0, Fault.DEAD),
+        ((DAY == 4) & (UNIT < 5), 0, Fault.DEAD),
     ],
 )
 def test_just_the_spoiled_values_are_found(rows, spoiled, fault, worse):

@@ -4,6 +4,7 @@ A column is judged against each unit's own level, on a log scale, so a unit that
 setting may have caused stays in too, and a value on the harmful side needs more evidence than any other.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -18,7 +19,7 @@ _CODES = [2.0**bits - less for bits in (8, 15, 16, 24, 31, 32, 63, 64) for less 
     round(10.0**digits - less, 2) for digits in range(2, 13) for less in (1, 0.1, 0.01)
 ]
 _CODE_MARGIN = 3  # a code is this many times the unit's ninth decile; nearer than that, it may be a reading
-_JUMP = np.log(6)  # under the smallest common change of units, bits to bytes
+_JUMP = np.log(5)  # with room for noise, under the smallest common change of units, bits to bytes
 _JUMP_STDS = 5  # a normal series moves so far once in two million steps
 _SPIKE = np.log(30)  # a lone value below this moves a day's mean about as much as a real event can
 _TAIL_GAP = np.log(5)  # a real tail is continuous: it has no empty band this wide
@@ -33,8 +34,10 @@ _HABIT = 5  # so many brief dips or peaks show that a column has them by nature,
 _RARE = 0.1  # of a column: values of the other sign, or zeros, are then exceptions
 _AMBIGUOUS = 0.4  # of a column in other units: neither part is then clearly the right one
 _FLEET = 5  # units that it takes to speak of what most units do
-_MOST = 0.8
-_P_VALUE = 0.01
+_MOST = 0.8  # more than the half that a trial changes at once
+_P_VALUE = 0.01  # enough to leave a doubtful run in
+_SURE = 1e-4  # and to leave in what would otherwise surely go, or to refuse a log
+_STD_PER_MAD, _TINY = 1.4826, 1e-12
 _SAMPLE = 20_000  # rows that give a spread to within a percent or two
 _STRAY_GAP = 7 * 86_400  # a shorter silence is an outage
 _STRAY_SHARE = 0.02  # more rows than this beyond a gap are a second period of the log
@@ -65,6 +68,19 @@ class AmbiguousValues(InputError):
     def __init__(self, why: str, row: int) -> None:
         super().__init__(why)
         self.why, self.row = why, row
+
+
+@dataclass(frozen=True)
+class _LogSeries:
+    """The log of a column's magnitude where that is above zero, cut into pieces at its jumps."""
+
+    rows: Int[np.ndarray, " values"]
+    group: Int[np.ndarray, " values"]
+    negative: Bool[np.ndarray, " values"]
+    residual: Float[np.ndarray, " values"]  # from `usual`
+    usual: Float[np.ndarray, " groups"]
+    begins: Int[np.ndarray, " pieces"]
+    noise: float  # the largest step that chance explains
 
 
 @dataclass(frozen=True)
@@ -100,9 +116,10 @@ class Screen:
             values, worse = -values, -worse
         ratio = ratio and bool(min(above, below) <= _RARE * (above + below))
         faults[self._dead(values, _RUN if ratio else _LONG_RUN)] = Fault.DEAD
-        if above + below > _RUN:
-            spikes, stretches = self._off_scale(values, worse, ratio)
-            faults[spikes], faults[stretches] = Fault.SPIKE, Fault.OTHER_UNITS
+        if above + below > _RUN and (series := self._log_series(values, worse)) is not None:
+            stretch, reach = self._stretches(series, worse) if ratio else (np.zeros(len(series.rows), bool), (0.0, 0.0))
+            faults[series.rows[self._spikes(series, stretch, reach, worse, ratio)]] = Fault.SPIKE
+            faults[series.rows[stretch]] = Fault.OTHER_UNITS
         return faults
 
     @cached_property
@@ -113,8 +130,8 @@ class Screen:
     def _segment(self) -> Int[np.ndarray, " rows"]:
         """Numbers the runs of one setting in one unit."""
         assert self.settings is not None
-        known = np.nan_to_num(self.settings)
-        return np.cumsum(_starts(self.unit) | np.append(True, (known[1:] != known[:-1]).any(axis=1))) - 1
+        moved = (np.abs(np.diff(self.settings, axis=0)) > 0).any(axis=1)
+        return np.cumsum(_starts(self.unit) | np.append(True, moved)) - 1
 
     def _codes(self, values: np.ndarray, ratio: bool) -> Int[np.ndarray, " codes"]:
         ordered = np.sort(values)
@@ -145,7 +162,7 @@ class Screen:
         segment = self._segment
         filled = codes[(2 * np.bincount(segment[codes])[segment[codes]] > np.bincount(segment)[segment[codes]])]
         first = filled[_starts(self._group[filled])]
-        if len(first) >= _FLEET and not self._is_fleetwide(first).any() and self._p_value(first) < _P_VALUE**2:
+        if len(first) >= _FLEET and not self._is_fleetwide(first).any() and self._p_value(first) < _SURE:
             raise AmbiguousValues(
                 f"it is {values[first[0]]:g} under certain settings only, so that code may stand for a failure",
                 int(first[0]),
@@ -167,89 +184,90 @@ class Screen:
         dead[dead] = ~self._is_caused(rows, begins[dead], length[dead])
         return rows[np.repeat(dead, length)]
 
-    def _off_scale(self, values: np.ndarray, worse: int, ratio: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of spikes, and of stretches in other units: change points of the log of the magnitude."""
-        rows = np.flatnonzero(np.abs(values) > 0)
+    def _log_series(self, values: np.ndarray, worse: int) -> _LogSeries | None:
+        """None where nothing jumps or stands apart, as in most columns."""
+        rows, group = np.flatnonzero(np.abs(values) > 0), self._group
         if len(rows) < len(values):
-            values, group = values[rows], self._group[rows]
-        else:
-            group = self._group
+            values, group = values[rows], group[rows]
         size, new = np.log(np.abs(values)), _starts(group)
         step = np.abs(np.diff(size, prepend=size[:1]))
         step[new] = 0
-        noise = _JUMP_STDS * 1.4826 * float(np.median(step[:: 1 + len(step) // _SAMPLE]))
-        firsts = np.flatnonzero(new)
-        means = np.add.reduceat(size, firsts) / np.diff(firsts, append=len(size))
+        noise = _JUMP_STDS * _STD_PER_MAD * float(np.median(step[:: 1 + len(step) // _SAMPLE]))
+        means = _piece_means(size, np.flatnonzero(new))[0]
         if step.max() < max(_JUMP, min(noise, _SPIKE)) and np.ptp(means) < _PREFIX and values.min() > 0:
-            return rows[:0], rows[:0]
-
+            return None
         begins = np.flatnonzero(new | (step > _JUMP))
-        length, of = np.diff(begins, append=len(size)), group[begins]
-        levels = np.add.reduceat(size.astype(float), begins) / length
+        (levels, length), of = _piece_means(size, begins), group[begins]
         usual = _quantiles(size, group, self._group[-1] + 1, 0.5)
-        fleet = np.nanmedian(usual)
-        # Where most of a unit's rows are in other units, its level is that of the rows that look like the fleet's.
-        # The same goes for a unit that was harmed for most of the time.
-        apart = np.where(np.sign(usual[of] - levels) == worse, _JUMP, _PREFIX)
-        better = (
-            (np.abs(usual[of] - levels) > apart)
-            & (np.abs(levels - fleet) < np.abs(usual[of] - fleet) / 2)
-            & (length >= _RUN)
-        )
+        # A unit that spent most of its time in other units, or harmed, takes the level that looks like the fleet's.
+        fleet, away = np.nanmedian(usual), usual[of] - levels
+        better = (np.abs(away) > np.where(np.sign(away) == worse, _JUMP, _PREFIX)) & (length >= _RUN)
+        better &= np.abs(levels - fleet) < np.abs(usual[of] - fleet) / 2
         usual[of[better]] = levels[better]
-        offset = levels - usual[of]
+        return _LogSeries(rows, group, values < 0, size - usual[group], usual, begins, noise)
 
-        harm = np.sign(offset) == worse
+    def _stretches(self, series: _LogSeries, worse: int) -> tuple[Bool[np.ndarray, " values"], tuple[float, float]]:
+        """What is in other units, and how far down and up settings move the column."""
+        rows, residual, begins = series.rows, series.residual, series.begins
+        (offset, length), of = _piece_means(residual, begins), series.group[begins]
+        harm, size = np.sign(offset) == worse, np.abs(offset)
         least = np.where(harm, np.where(length >= _LONG_RUN, _PERCENT, _PREFIX), _JUMP)
-        off = (np.abs(offset) > np.maximum(least, min(noise, _PREFIX))) & (length >= _RUN) & ratio
-        thousands = np.abs(np.abs(offset) / np.log(1000) - np.maximum(1, np.round(np.abs(offset) / np.log(1000)))) < 0.1
-        off &= (np.bincount(of, off)[of] <= _EPISODES) | (off.any() and thousands[off].mean() > _MOST)
+        off = (size > np.maximum(least, min(series.noise, _PREFIX))) & (length >= _RUN)
+        prefixes = size[off] / np.log(1000)
+        if (np.abs(prefixes - np.maximum(1, prefixes.round())) < _RARE).sum() <= _MOST * len(prefixes):
+            off &= np.bincount(of, off)[of] <= _EPISODES
         certain = (offset > np.where(harm, _ABSURD, _PREFIX)) | ((offset < -_PREFIX) & (worse > 0))
-        if np.count_nonzero((np.abs(offset) > _SPIKE) & (length < _RUN)) >= _HABIT:
+        if np.count_nonzero((size > _SPIKE) & (length < _RUN)) >= _HABIT:
             off &= certain | (length >= _LONG_RUN)
-        residual = size - usual[group]
-        if self._is_switched(rows, residual):
-            off[:] = False
-            residual = np.where(np.abs(residual) < _WRAPPED, 0, residual)
+        down, up = self._reach(rows, -residual), self._reach(rows, residual)
+        off &= (offset < -down) | (offset > up)
         asked = off & ~certain
         off[asked] = ~self._is_caused(rows, begins[asked], length[asked])
-        apart = _other_scale(usual)[group] & ratio
-        if apart.any() and self._p_value(rows[apart & new]) < _P_VALUE**2:
-            apart[:] = False
-        stretch = np.repeat(off, length) | apart
+        stretch = np.repeat(off, length)
+        if off.any():  # At the times that many units changed their units, half the jump will do for the others.
+            times, count = np.unique(self.time[rows[stretch]], return_counts=True)
+            halfway = residual / offset[off][length[off].argmax()] > 0.5
+            stretch |= np.isin(self.time[rows], times[count >= _FLEET]) & halfway
+        apart = _other_scale(series.usual)[series.group] & (down + up < _PREFIX)
+        if apart.any() and self._p_value(rows[apart & _starts(series.group)]) > _SURE:
+            stretch |= apart
         if stretch.mean() > _AMBIGUOUS:
-            distance = abs(np.median(size[stretch]) - np.median(size[~stretch]))
+            logs = residual + series.usual[series.group]
+            factor = np.exp(abs(np.median(logs[stretch]) - np.median(logs[~stretch])))
             raise AmbiguousValues(
                 f"{stretch.mean():.0%} of its values differ from the rest by a factor of about "
-                f"{float(f'{np.exp(distance):.2g}'):,.0f}, as if they were in other units",
+                f"{float(f'{factor:.2g}'):,.0f}, as if they were in other units",
                 int(rows[stretch.argmax()]),
             )
+        return stretch, (down, up)
 
-        residual[stretch] = 0
-        harmful = np.sign(values) == worse
-        spike = residual > np.maximum(_end_of_tail(residual), np.where(harmful & (values > 0), _ABSURD, _SPIKE))
+    def _spikes(
+        self, series: _LogSeries, stretch: np.ndarray, reach: tuple[float, float], worse: int, ratio: bool
+    ) -> Bool[np.ndarray, " values"]:
+        residual, negative = np.where(stretch, 0, series.residual), series.negative
+        harmful = ~negative & (worse > 0)
+        spike = (residual > max(_end_of_tail(residual), reach[1], _SPIKE)) & (~harmful | (residual > _ABSURD))
         if ratio and worse >= 0:
-            spike |= -residual > max(_end_of_tail(-residual), _PREFIX)
-            if (values < 0).any() and np.median(residual[values < 0]) > -np.log(2):  # no tail that crosses zero
-                spike |= values < 0
-        begins = np.flatnonzero(_starts(spike) | new)
-        length, kept = np.diff(begins, append=len(size)), spike[begins]
-        kept &= np.abs(residual[begins]) < np.where(harmful[begins] & (values[begins] > 0), 2 * _PREFIX, _PREFIX)
-        kept[kept] = self._is_caused(rows, begins[kept], length[kept])
-        return rows[spike & ~np.repeat(kept, length)], rows[stretch]
+            spike |= -residual > max(_end_of_tail(-residual), reach[0], _PREFIX)
+            if negative.any() and np.median(residual[negative]) > -np.log(2):  # no tail that crosses zero
+                spike |= negative
+        if not spike.any():
+            return spike
+        begins = np.flatnonzero(_starts(spike) | _starts(series.group))
+        length = np.diff(begins, append=len(spike))
+        real = spike[begins] & (np.abs(residual[begins]) < np.where(harmful[begins], _WRAPPED, _PREFIX))
+        real[real] = self._is_caused(series.rows, begins[real], length[real])
+        return spike & ~np.repeat(real, length)
 
-    def _is_switched(self, rows: np.ndarray, residual: np.ndarray) -> bool:
-        """Whether settings switch the column between levels far apart, again and again, as at a cliff."""
-        if self.settings is None:
-            return False
-        for far in (residual > _SPIKE, residual < -_SPIKE):
-            begins = np.flatnonzero(far & _starts(far) & ~_starts(self._group[rows]))
-            first = rows[begins]
-            if len(np.unique(self.time[first])) > _EPISODES:
-                came = self._segment[first] != self._segment[rows[begins - 1]]
-                if came.mean() > _MOST and self._p_value(first) < _P_VALUE**2:
-                    return True
-        return False
+    def _reach(self, rows: np.ndarray, residual: np.ndarray) -> float:
+        """How far settings raise `residual`, again and again, as at a cliff. 0 where its jumps follow no knob."""
+        far = residual > _JUMP
+        begins = np.flatnonzero(far & _starts(far) & ~_starts(self._group[rows]))
+        first = rows[begins]
+        if len(np.unique(self.time[first])) <= _EPISODES or self._p_value(first) > _SURE:
+            return 0.0
+        came = self._segment[first] != self._segment[rows[begins - 1]]
+        return min(np.quantile(residual[begins], _MOST) + _JUMP, _WRAPPED if came.mean() > _MOST else _ABSURD)
 
     def _is_caused(self, rows: np.ndarray, begins: np.ndarray, length: np.ndarray) -> Bool[np.ndarray, " episodes"]:
         """Which runs of `rows` a setting may have caused: they came and went with one, or they follow a knob."""
@@ -260,7 +278,13 @@ class Screen:
         # A setting may change inside a row, or take one to act.
         came = (segment[rows[np.maximum(begins - 1 - (length >= _RUN), 0)]] != segment[first]) | (begins == 0)
         went = (segment[after] != segment[last]) | (after == last)
-        caused = came & went & (segment[last] - segment[first] < _EPISODES)
+        caused = came & went & (segment[last] == segment[first])
+        # Where settings change all the time, several units that fail and recover together had an outage.
+        together = self._together(first)
+        if len(np.unique(self.time[_starts(segment)])) > _HABIT:
+            caused &= (
+                (together < max(_RUN, _MOST * len(first))) | (self.unit[after] != self.unit[last]) | (after == last)
+            )
         wide = self._is_fleetwide(first)
         if not wide.all() and self._p_value(first[~wide]) < _P_VALUE:
             caused[:] = True
@@ -271,28 +295,35 @@ class Screen:
             caused[wide] = (alike & (np.ptp(np.nan_to_num(self.settings), axis=0) > 0)).any()
         return caused
 
-    def _is_fleetwide(self, first: np.ndarray) -> Bool[np.ndarray, " episodes"]:
+    def _together(self, first: np.ndarray) -> Int[np.ndarray, " episodes"]:
         _, which, count = np.unique(self.time[first], return_inverse=True, return_counts=True)
-        return count[which] >= max(_FLEET, _MOST * (self._group[-1] + 1))
+        return count[which]
+
+    def _is_fleetwide(self, first: np.ndarray) -> Bool[np.ndarray, " episodes"]:
+        return self._together(first) >= max(_FLEET, _MOST * (self._group[-1] + 1))
+
+    @cached_property
+    def _ranks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each knob: the cuts between its values, each value's rank from -1 to 1, and its share of the rows."""
+        assert self.settings is not None
+        ranks = []
+        for column in np.nan_to_num(self.settings[:: 1 + len(self.settings) // _SAMPLE]).T:
+            values, count = np.unique(column, return_counts=True)
+            share = count / len(column)
+            ranks.append(((values[1:] + values[:-1]) / 2, 2 * np.cumsum(share) - share - 1, share))
+        return ranks
 
     def _p_value(self, rows: np.ndarray) -> float:
         """Rank tests of location and of spread, with Bonferroni's correction: do `rows` sit at special settings?"""
-        from scipy.special import ndtr
-
-        if self.settings is None:
+        if self.settings is None or len(rows := rows[_starts(self._segment[rows])]) <= _EPISODES:
             return 1.0
-        rows = rows[_starts(self._segment[rows])]
-        everywhere = np.nan_to_num(self.settings[:: 1 + len(self.settings) // _SAMPLE])
         scores = []
-        for column, own in zip(np.sort(everywhere, axis=0).T, np.nan_to_num(self.settings[rows]).T, strict=True):
-            null, seen = (
-                (np.searchsorted(column, each) + np.searchsorted(column, each, "right")) / len(column) - 1
-                for each in (column, own)
-            )
-            for power in (1, 2):
-                if (std := np.std(null**power)) > 1e-9:
-                    scores.append(abs(np.mean(seen**power) - np.mean(null**power)) / std * np.sqrt(len(rows)))
-        return float(2 * len(scores) * ndtr(-max(scores))) if scores and len(rows) > _EPISODES else 1.0
+        for (cuts, rank, share), own in zip(self._ranks, np.nan_to_num(self.settings[rows]).T, strict=True):
+            for score in (rank, rank**2):
+                if (variance := share @ (score - share @ score) ** 2) > _TINY:
+                    shift = score[np.searchsorted(cuts, own)].mean() - share @ score
+                    scores.append(abs(shift) * math.sqrt(len(rows) / variance))
+        return len(scores) * math.erfc(max(scores) / math.sqrt(2)) if scores else 1.0
 
 
 def is_code(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
@@ -318,6 +349,11 @@ def stray_times(
 
 def _starts(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
     return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def _piece_means(values: np.ndarray, begins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    length = np.diff(begins, append=len(values))
+    return np.add.reduceat(values, begins, dtype=float) / length, length
 
 
 def _quantiles(size: np.ndarray, group: np.ndarray, groups: int, share: float) -> Float[np.ndarray, " groups"]:
