@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.names import quote
 from trimtab.io.tables.read import Column, read_table
+from trimtab.io.zones import zone_rules
 from trimtab.tune.spec.schema import Reward, Spec
 
 
@@ -37,7 +37,7 @@ def movement_of(name: str, change: Sequence[float]) -> str:
 
 
 def local(seconds: int, spec: Spec) -> datetime:
-    return datetime.fromtimestamp(seconds, ZoneInfo(spec.timezone))
+    return datetime.fromtimestamp(seconds, zone_rules(spec.timezone))
 
 
 def shown(seconds: int, spec: Spec) -> str:

@@ -9,6 +9,7 @@ import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.names import quote
+from trimtab.io.zones import to_wall
 from trimtab.screening import Fault, Screen
 from trimtab.tune.data.history import History
 from trimtab.tune.data.log import Rows
@@ -26,8 +27,8 @@ def wall_clock(time: np.ndarray, timezone: str) -> np.ndarray:
     """Seconds since 1970 on the clocks of `timezone`."""
     if timezone == "UTC":
         return time
-    instants = pl.Series(time * 1000).cast(pl.Datetime("ms", "UTC"))
-    return instants.dt.convert_time_zone(timezone).dt.replace_time_zone(None).dt.epoch("s").to_numpy()
+    instants = pl.Series(time * 1_000_000).cast(pl.Datetime("us", "UTC"))
+    return pl.select(to_wall(pl.lit(instants), timezone).dt.epoch("s")).to_series().to_numpy()
 
 
 def _numbers(frame: pl.DataFrame, columns: list[pl.Expr], kind: type[pl.DataType] = pl.Float64) -> np.ndarray:
