@@ -47,7 +47,7 @@ def main():
             truth = world.score(plan.table).gain
             world, result = try_plan(world, spec, plan, number)
             # Always on the same day of the week, so that rounds can be compared.
-            now, gain = first.score(world.current), result.judgement.gain
+            now, gain = first.score(world.current), result.decision.gain
             print(
                 f"| {number} | {1 - during / start.mean_reward():.1%} | {plan.summary['gain']:+.1%} | "
                 f"{gain.value:+.1%} ({gain.low:+.1%} to {gain.high:+.1%}) | {truth:+.1%} | "

@@ -11,9 +11,9 @@ import polars as pl
 
 from trimtab.sim import cells, synthetic
 from trimtab.tune.data.gather import gather
-from trimtab.tune.data.handover import Handover
-from trimtab.tune.evaluation.trials.tally import tally
-from trimtab.tune.evaluation.trials.verdict import judge
+from trimtab.tune.data.handover import RolloutRecord
+from trimtab.tune.evaluation.trials.totals import trial_totals
+from trimtab.tune.evaluation.trials.verdict import decide_trial
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.trial import split_fleet
 from trimtab.tune.spec.schema import load_spec
@@ -51,7 +51,7 @@ CASES = {
 
 
 def looks(make_world, make_plan, runs, days):
-    """For each trial: the true gain, the days that it was said to need, and the judgement after each day."""
+    """For each trial: the true gain, the days that it was said to need, and the decision after each day."""
     for run in range(runs):
         if run % RUNS_PER_WORLD == 0:
             world = make_world(run // RUNS_PER_WORLD)
@@ -59,7 +59,7 @@ def looks(make_world, make_plan, runs, days):
                 spec = load_spec(world.write(folder).spec)
             log = gather(world.log, spec)
             plan = Allowed(spec, log).round(make_plan(world, spec, log))
-            score, record = world.score(plan, range(24 * min(days, 7))), Handover.of(spec, log)
+            score, record = world.score(plan, range(24 * min(days, 7))), RolloutRecord.of(spec, log)
             # A model's promise for each unit is only partly right.
             doubt = np.random.default_rng(run).normal(size=len(plan)) * (score.unit_gains.std() / 2 or 0.05)
         trial = split_fleet(record, plan, score.unit_gains + doubt, score.gain, 0.5, run)
@@ -67,7 +67,7 @@ def looks(make_world, make_plan, runs, days):
         later, everyone = gather(pl.concat([world.log, *future], rechunk=True), spec), np.ones(len(plan), bool)
         daily = []
         for day in range(1, days + 1):  # as `tune verify` does, with the log and the trial read once
-            totals = tally(
+            totals = trial_totals(
                 later,
                 log.end,
                 log.end + day * 86_400,
@@ -76,7 +76,7 @@ def looks(make_world, make_plan, runs, days):
                 len(spec.guardrails),
                 everyone,
             )
-            daily.append(judge(spec, trial.design, totals, trial.settings, day))
+            daily.append(decide_trial(spec, trial.design, totals, trial.settings, day))
         yield score.gain, trial.summary, daily
 
 

@@ -126,7 +126,7 @@ def verify(
         result = tune.verify_trial(log, spec, trial, start)
         result.write(out)
     say(str(result))
-    for guard in result.judgement.guards:
+    for guard in result.decision.guards:
         said = f"{guard.name} is not in the log" if guard.change is None else movement_of(guard.name, guard.change)
         say(f"Guardrail: {said}: {guard.state}.")
     print_reading(result.summary["left_out"], result.summary["notes"])

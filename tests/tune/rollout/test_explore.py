@@ -9,7 +9,7 @@ from trimtab.errors import InputError
 from trimtab.tune.data.gather import gather
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.planning.results import Curve
-from trimtab.tune.rollout.probes import draw_probes
+from trimtab.tune.rollout.perturbations import draw_perturbations
 from trimtab.tune.spec.schema import Spec, load_spec
 
 
@@ -54,8 +54,8 @@ def test_a_model_steers_to_where_it_is_least_sure(world):
         Curve(levels, 0 * levels, 0 * levels - width, 0 * levels + width, np.ones(len(levels)))
         for levels, width in zip(spec.space.levels, [0.1, 0.01, 0.01, 0.01], strict=True)
     ]
-    probes = draw_probes(Allowed(spec, log), np.full(4, np.inf), 20, 1, 0.1, curves, np.random.default_rng(0))
-    moved = (probes.settings != log.current).mean(axis=(0, 1))
+    drawn = draw_perturbations(Allowed(spec, log), np.full(4, np.inf), 20, 1, 0.1, curves, np.random.default_rng(0))
+    moved = (drawn.settings != log.current).mean(axis=(0, 1))
     assert moved[0] > 0.75 and moved[1:].max() < 0.45
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Bool
 from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, quote, suggest
 from trimtab.tune.data.log import Fleet
-from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.schema import Spec
 
 
@@ -17,7 +17,7 @@ def frozen_units(spec: Spec, fleet: Fleet) -> dict[str, Bool[np.ndarray, " units
     frozen = np.array([unit.casefold() in names for unit in fleet.units], bool)
     blank = {}
     if spec.frozen_where:
-        formula = Formula(spec.frozen_where, condition=True)
+        formula = Expression(spec.frozen_where, condition=True)
         for name in formula.numbers + [name for name in formula.texts if (name, "") not in formula.words]:
             blank[f"frozen, as its {name} is blank"] = fleet.facts[name].is_null().to_numpy()
         holds = fleet.facts.with_columns(formula.expr.fill_null(True).alias("\0"))["\0"].to_numpy()
@@ -38,7 +38,7 @@ def check_frozen(spec: Spec, fleet: Fleet) -> None:
         )
     if not spec.frozen_where:
         return
-    formula = Formula(spec.frozen_where, condition=True)
+    formula = Expression(spec.frozen_where, condition=True)
     for name, word in formula.words:
         values = facts[name].drop_nulls().unique().sort()
         if word and word.lower() not in values.str.to_lowercase():

@@ -19,13 +19,13 @@ from trimtab.tune.data.moments import shown
 from trimtab.tune.data.parts import TIME, UNIT, HeldPart, RewardedPart, Scratch, StoredPart, assign_parts, split
 from trimtab.tune.data.rates import OtherCounters, usual_period
 from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes
+from trimtab.tune.data.selection import RowSelector, wall_clock
 from trimtab.tune.data.sources import log_columns, open_rows
-from trimtab.tune.data.usable import Sieve, wall_clock
-from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.schema import Spec
 
-PART_ROWS = 1_000_000
-_PARTS_IN_MEMORY = 3
+PART_ROWS = 1_000_000  # about 350 MB for 14 knobs and 40 counters
+_PARTS_IN_MEMORY = 3  # about a gigabyte; more go to disk
 
 
 def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_ROWS) -> Log:
@@ -55,34 +55,34 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
     others = [OtherCounters.read(each, spec, units, notes) for each in spec.counter_tables]
     described = [name for name in spec.fact_kinds() if name not in tabled]
 
-    sieve = None
+    selector = None
     parts: list[Callable[[], Rows]] = []
     guard_parts: list[Callable[[], Rows]] = []
     lasts, ends = [], []
     with reading(table.name):
         for frame in split(_compact(table.frame, spec, units, history, table.name), part_of_unit, scratch, part_rows):
             unit, time = frame[UNIT].to_numpy(), frame[TIME].to_numpy() // 1_000_000
-            if sieve is None:
+            if selector is None:
                 period = opened.period or usual_period(unit, time)
-                sieve = Sieve(spec, table.name, units, period, history, schedule, Counter(table.left_out))
+                selector = RowSelector(spec, table.name, units, period, history, schedule, Counter(table.left_out))
             if spec.stamp == "end" and opened.period is None:
-                time = time - sieve.period
-            frame = frame.with_columns(cells for other in others for cells in other.at(unit, time, sieve.period))
+                time = time - selector.period
+            frame = frame.with_columns(cells for other in others for cells in other.at(unit, time, selector.period))
             frame = without_knob_codes(_with_tabled(frame, spec, units), spec)
             lasts.append(_last_known(frame, [*spec.knobs, *described]))
             notes += [note for note in spec.space.note_unlisted(frame, table.name) if note not in notes]
-            ends += [int(time.min()), int(time.max()) + sieve.period]
-            if len(rows := sieve(frame, time)):
+            ends += [int(time.min()), int(time.max()) + selector.period]
+            if len(rows := selector(frame, time)):
                 whole = HeldPart(rows) if scratch is None else StoredPart.write(rows, scratch, len(guard_parts))
                 guard_parts.append(whole)
                 if not (unrewarded := np.isnan(rows.reward)).all():
                     parts.append(RewardedPart(whole) if unrewarded.any() else whole)
-    assert sieve is not None
+    assert selector is not None
     if not parts:
-        why = "; ".join(f"{count:,}: {reason}" for reason, count in sieve.left_out.most_common())
+        why = "; ".join(f"{count:,}: {reason}" for reason, count in selector.left_out.most_common())
         raise InputError(f"{table.name}: no row is usable ({why}). Correct the log or the spec.")
-    notes += sieve.screen.notes()
-    if spec.schedule and not sieve.scheduled:
+    notes += selector.screen.notes()
+    if spec.schedule and not selector.scheduled:
         notes.append("No row of the log ran a setting of the schedule, so the schedule's propensities are not used.")
 
     last = pl.concat(lasts)
@@ -100,12 +100,12 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
         start=min(ends),
         end=end,
         utc_offset=int(wall_clock(np.array([end]), spec.timezone)[0]) - end,
-        period=sieve.period,
+        period=selector.period,
         parts=parts,
-        left_out=dict(sieve.left_out),
+        left_out=dict(selector.left_out),
         notes=notes,
         guard_parts=None if guard_parts == parts else guard_parts,
-        unobserved=sieve.unobserved(),
+        unobserved=selector.unobserved(),
     )
     check_frozen(spec, log)
     if current is not None:
@@ -143,7 +143,7 @@ def _compact(rows: pl.LazyFrame, spec: Spec, units: list[str], history: History 
                 "Check its name; a knob that the change log never names needs a snapshot."
             )
     exact = {*spec.measured_columns(), *spec.fact_kinds()}
-    exact |= {name for text in spec.rows.keep for name in Formula(text, condition=True).numbers}
+    exact |= {name for text in spec.rows.keep for name in Expression(text, condition=True).numbers}
     return rows.with_columns(
         pl.col(spec.unit_name).cast(pl.Enum(units)).to_physical().cast(pl.Int32).alias(UNIT),
         pl.col(spec.time).dt.epoch("us").alias(TIME),

@@ -10,7 +10,7 @@ from trimtab.errors import InputError
 from trimtab.io.store import archive
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.log import Fleet, Log, Neighbours
-from trimtab.tune.data.noise import Noise, measure_noise
+from trimtab.tune.data.noise import RewardNoise, measure_noise
 from trimtab.tune.spec.schema import Spec, from_lists, to_lists
 
 FILE, ROLLBACK = "rollout.trimtab", "rollback.csv"
@@ -22,15 +22,15 @@ def settings_table(spec: Spec, units: list[str], settings: np.ndarray) -> pl.Dat
 
 
 @dataclass(frozen=True)
-class Handover:
+class RolloutRecord:
     spec: Spec
     fleet: Fleet
-    noise: Noise
+    noise: RewardNoise
     end: int  # of the log
     arms: np.ndarray | None = None  # for a trial, which units the lot gave the plan
 
     @classmethod
-    def of(cls, spec: Spec, log: Log) -> "Handover":
+    def of(cls, spec: Spec, log: Log) -> "RolloutRecord":
         fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved)
         return cls(spec, fleet, measure_noise(log), log.end)
 
@@ -49,10 +49,10 @@ class Handover:
 
 def write_handover(folder: Path, spec: Spec, log: Log) -> None:
     """Add the rollout record and the plan's exact rollback to a folder that is being written."""
-    Handover.of(spec, log).write(Path(folder))
+    RolloutRecord.of(spec, log).write(folder)
 
 
-def read_handover(folder: Path) -> Handover:
+def read_record(folder: Path) -> RolloutRecord:
     if not (folder / FILE).is_file():
         raise InputError(f"{folder}: this is not the folder of a plan or a trial, as it has no {FILE}. Name one.")
     _, meta, arrays = archive.load(folder / FILE, _KIND, _VERSION)
@@ -66,10 +66,10 @@ def read_handover(folder: Path) -> Handover:
         Neighbours(**pairs) if pairs else None,
         unobserved=meta.get("unobserved", {}),
     )
-    return Handover(
+    return RolloutRecord(
         Spec.from_meta(meta["spec"]),
         fleet,
-        Noise(arrays["share"], *arrays["noise"].tolist()),
+        RewardNoise(arrays["share"], *arrays["noise"].tolist()),
         meta["end"],
         arrays.get("arms"),
     )

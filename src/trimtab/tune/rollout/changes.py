@@ -11,9 +11,9 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing
 from trimtab.io.tables.read import Column, NoRows, read_table
 from trimtab.tune.data.current import read_current
-from trimtab.tune.data.handover import Handover
+from trimtab.tune.data.handover import RolloutRecord
 from trimtab.tune.data.history import positions
-from trimtab.tune.evaluation.trials.tally import same_values
+from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.planning.allowed import Allowed, differs
 from trimtab.tune.spec.schema import Spec
 
@@ -37,12 +37,12 @@ def list_changes(spec: Spec, units: list[str], old: np.ndarray, new: np.ndarray)
 class StoredPlan:
     """A plan or a trial as its folder has it now."""
 
-    record: Handover
+    record: RolloutRecord
     settings: Float[np.ndarray, "units knobs"]
     notes: list[str]
 
 
-def read_planned(table: Path, record: Handover) -> StoredPlan:
+def read_planned(table: Path, record: RolloutRecord) -> StoredPlan:
     """The file may have been edited. A unit is kept as it is if it has no row, the status `kept` or the arm `hold`."""
     spec, fleet = record.spec, record.fleet
     values, given = read_current(table, spec, fleet, spec.for_output())
@@ -72,7 +72,7 @@ def read_planned(table: Path, record: Handover) -> StoredPlan:
     return StoredPlan(record, settings, notes)
 
 
-def check_arms(table: Path, record: Handover, units: pl.Series, arms: pl.Series) -> None:
+def check_arms(table: Path, record: RolloutRecord, units: pl.Series, arms: pl.Series) -> None:
     """Refuse arms that differ from the lot in a trial's record."""
     if record.arms is None:
         return

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from trimtab.io.page import Block, DataTable, Heading, Text, Verdict, write_page
+from trimtab.io.page import Block, DataTable, Heading, Verdict, write_page
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.names import listing
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.log import Log, Rows
 from trimtab.tune.data.moments import counted, shown
 from trimtab.tune.evaluation.trials.cost import exploring_cost
+from trimtab.tune.rollout.pages import note_blocks
 from trimtab.tune.rollout.variation import Blocks, Variation, correlation, measure_variation, within
 from trimtab.tune.spec.schema import Spec, load_spec
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from trimtab.tune.model import Source, SpecSource
 
 FOLDER_KIND = "check"
-_TOGETHER, _LEAK, _JOINT_LEAK = 0.9, 0.9, 0.98
+_TOGETHER = _LEAK = 0.9  # correlations that inflate a variance fivefold
+_JOINT_LEAK = 0.98  # the R² of an identity, less the rounding of an export
 _SAMPLE_ROWS = 100_000
 
 
@@ -56,14 +58,9 @@ class Findings:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return {
-            "smallest_gain": self.smallest_gain,
-            "knobs": {row.pop("knob"): row for row in self.knobs.to_dicts()},
-            **{
-                name: getattr(self, name)
-                for name in ("together", "leaks", "missing_rows", "warnings", "left_out", "notes")
-            },
-        }
+        knobs = {row.pop("knob"): row for row in self.knobs.to_dicts()}
+        others = {name: value for name, value in vars(self).items() if name not in ("extent", "knobs")}
+        return {"smallest_gain": self.smallest_gain, "knobs": knobs, **others}
 
     def __str__(self) -> str:
         width = max(4, *map(len, self.knobs["knob"]))
@@ -78,12 +75,11 @@ class Findings:
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Write summary.json and report.html."""
         caption = "Spread is within units, as a part of the range. A detectable gain is found four times in five."
-        left_out = [f"Left out {count:,} rows: {reason}." for reason, count in self.left_out.items()]
         blocks: list[Block] = [
             Verdict(self.verdict, self.extent, "neutral" if self.smallest_gain else "bad"),
             DataTable(self.knobs, "Knobs", caption, {"within_spread": ".0%", "detectable_gain": ".2%"}),
             Heading("Findings"),
-            *map(Text, self.warnings + self.notes + left_out),
+            *note_blocks(self.warnings + self.notes, self.left_out),
         ]
         with new_folder(folder, FOLDER_KIND) as staged:
             write_json(self.summary, staged / "summary.json")

@@ -24,7 +24,7 @@ from trimtab.tune.data.moments import local, read_moment, shown
 from trimtab.tune.data.noise import measure_noise
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.planning.results import Curve
-from trimtab.tune.rollout.probes import Probes, draw_probes
+from trimtab.tune.rollout.perturbations import Perturbations, draw_perturbations
 from trimtab.tune.spec.schema import Spec, load_spec
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _LONGEST = 366
 class Exploration:
     spec: Spec
     log: Log
-    probes: Probes
+    drawn: Perturbations
     times: list[int]  # of each night's change, and last of the return
     curves: list[Curve] | None
 
@@ -47,17 +47,17 @@ class Exploration:
     @cached_property
     def table(self) -> pl.DataFrame:
         """The time, the unit, the knobs to run until the unit's next row, and the `propensity` of that setting."""
-        return self._timed(self.times[:-1], self.probes.settings).with_columns(
-            propensity=pl.Series(self.probes.propensity.ravel())
+        return self._timed(self.times[:-1], self.drawn.settings).with_columns(
+            propensity=pl.Series(self.drawn.propensity.ravel())
         )
 
     @cached_property
     def rollback(self) -> pl.DataFrame:
         """The settings from before, timed at the end of the schedule. They can be loaded at any time."""
-        return self._timed(self.times[-1:], self.log.current[None, self.probes.explored])
+        return self._timed(self.times[-1:], self.log.current[None, self.drawn.explored])
 
     def _timed(self, times: list[int], settings: np.ndarray) -> pl.DataFrame:
-        units = [self.log.units[unit] for unit in np.flatnonzero(self.probes.explored)]
+        units = [self.log.units[unit] for unit in np.flatnonzero(self.drawn.explored)]
         table = settings_table(self.spec, units * len(times), settings.reshape(-1, settings.shape[-1]))
         stamps = pl.Series(self.spec.time, np.repeat(times, len(units)) * 1_000_000).cast(pl.Datetime("us", "UTC"))
         return table.insert_column(0, stamps.dt.convert_time_zone(self.spec.timezone))
@@ -65,21 +65,21 @@ class Exploration:
     @property
     def verdict(self) -> str:
         return (
-            f"Explore {self.probes.explored.sum():,} of {len(self.log.units):,} units, with a new setting each night, "
+            f"Explore {self.drawn.explored.sum():,} of {len(self.log.units):,} units, with a new setting each night, "
             f"from {shown(self.times[0], self.spec)} to {shown(self.times[-1], self.spec)}."
         )
 
     @cached_property
     def cost(self) -> str:
         """What exploring is expected to cost, in words."""
-        share = measure_noise(self.log).share[self.probes.explored]
+        share = measure_noise(self.log).share[self.drawn.explored]
         name, afterwards = self.spec.reward.name, "With `schedule` in the spec, `tune check` measures the real cost."
         exposed = f"The explored units carry {share.sum():.0%} of the fleet's weighted {name}."
         if self.curves is None:
             return f"{exposed} With no model, the cost cannot be foreseen. {afterwards}"
-        now, effect = self.log.current[self.probes.explored], 0.0
+        now, effect = self.log.current[self.drawn.explored], 0.0
         for knob, curve in enumerate(self.curves):
-            moved = np.interp(self.probes.settings[..., knob], curve.values, curve.gain).mean(axis=0)
+            moved = np.interp(self.drawn.settings[..., knob], curve.values, curve.gain).mean(axis=0)
             effect += float(share @ (moved - np.interp(now[:, knob], curve.values, curve.gain)))
         return (
             f"{exposed} By the model's mean curves, exploring {'costs' if effect <= 0 else 'gains'} the fleet about "
@@ -109,8 +109,8 @@ class Exploration:
         return not (earlier != self.log.current)[given].any()
 
     def _blocks(self, schedule: str, rollback: str) -> list[Block]:
-        now, space = self.log.current[self.probes.explored], self.spec.space
-        step = np.abs(self.probes.settings - now)
+        now, space = self.log.current[self.drawn.explored], self.spec.space
+        step = np.abs(self.drawn.settings - now)
         knobs = pl.DataFrame(
             {
                 "knob": space.names,
@@ -124,7 +124,7 @@ class Exploration:
             f"Load each night's rows of {schedule} at their time, and {rollback} at the end, or at once to stop early. "
             f'Then add schedule = "{schedule}" to the spec, and run `tune run` on the new log.'
         )
-        guide = "the model's doubt" if self.curves else "even odds"
+        guide = "the model's uncertainty" if self.curves else "even odds"
         return [
             Verdict(self.verdict),
             Facts({"Units": len(now), "Nights": len(self.times) - 1, "Drawn by": guide}),
@@ -168,21 +168,21 @@ def draw_schedule(
     allowed = Allowed(loaded, gathered)
     # The log's end is in the seed so that a second round does not repeat the first.
     rng = np.random.default_rng([seed, abs(gathered.end)])
-    probes = draw_probes(allowed, reach, days, share, step, curves, rng)
-    if not probes.explored.any():
+    drawn = draw_perturbations(allowed, reach, days, share, step, curves, rng)
+    if not drawn.explored.any():
         why = next(filter(None, allowed.pinned_reason), "its setting is not legal, or its limits leave no room")
         raise InputError(f"No unit can be explored (for one, {why}). Loosen the spec's limits or max_changes.")
     first = local(gathered.end if start is None else read_moment(start, loaded), loaded)
     night = datetime.combine(first.date(), clock, first.tzinfo)
     night += timedelta(days=int(night < first))
-    still = (probes.settings == gathered.current[probes.explored]).all(axis=(0, 1))
+    still = (drawn.settings == gathered.current[drawn.explored]).all(axis=(0, 1))
     if still.any():
         names = listing(loaded.space.names[knob] for knob in np.flatnonzero(still))
         gathered.notes.append(f"The schedule never moves {names}. Check that the spec leaves room for a step.")
     if gathered.period >= 23 * 3600:
         gathered.notes.append("The log's rows are whole days. Give the changes in [settings], or use --window 00:00.")
     return Exploration(
-        loaded, gathered, probes, [int((night + timedelta(day)).timestamp()) for day in range(days + 1)], curves
+        loaded, gathered, drawn, [int((night + timedelta(day)).timestamp()) for day in range(days + 1)], curves
     )
 
 

@@ -14,9 +14,9 @@ from trimtab.io.store.atomic import new_folder
 from trimtab.io.tables.names import listing, quote
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.current import read_current
-from trimtab.tune.data.handover import Handover, read_handover
+from trimtab.tune.data.handover import RolloutRecord, read_record
 from trimtab.tune.data.vendors.bulk_cm import write_changes
-from trimtab.tune.evaluation.trials.tally import same_values
+from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.plan import Plan
 from trimtab.tune.planning.allowed import Allowed, differs, over_group
 from trimtab.tune.rollout.changes import StoredPlan, list_changes, read_planned
@@ -33,7 +33,7 @@ FOLDER_KIND = "export"
 class Export:
     """The tables have the text columns `unit`, `knob`, `old` and `new`."""
 
-    record: Handover
+    record: RolloutRecord
     changes: pl.DataFrame
     rollback: pl.DataFrame
     refused: pl.DataFrame  # `unit` and `reason`
@@ -120,14 +120,14 @@ def export_changes(
 
 def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:
     if isinstance(plan, Plan):
-        return StoredPlan(Handover.of(plan.spec, plan.log), plan.proposal.settings, [])
+        return StoredPlan(RolloutRecord.of(plan.spec, plan.log), plan.proposal.settings, [])
     if isinstance(plan, Trial):
         return StoredPlan(plan.record, plan.settings, [])
-    record, trial = read_handover(Path(plan)), Path(plan, "trial.csv")
+    record, trial = read_record(Path(plan)), Path(plan, "trial.csv")
     return read_planned(trial if trial.exists() else Path(plan, "plan.csv"), record)
 
 
-def _with_names(record: Handover, source: "SpecSource") -> Handover:
+def _with_names(record: RolloutRecord, source: "SpecSource") -> RolloutRecord:
     spec, fleet = load_spec(source), record.fleet
     old, new = record.spec, spec
     if (new.unit, new.space.names, new.space.choices) != (old.unit, old.space.names, old.space.choices):

@@ -15,11 +15,11 @@ from trimtab.io.page import Block, Chart, DataTable, Facts, Text, Verdict, write
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.write import write_csv
-from trimtab.tune.data.handover import Handover, read_handover, settings_table
+from trimtab.tune.data.handover import RolloutRecord, read_record, settings_table
 from trimtab.tune.data.history import positions
 from trimtab.tune.data.moments import counted, movement
 from trimtab.tune.evaluation.trials.arms import FEWEST_PER_ARM, cluster, draw_arms, exposure, wanted_clusters
-from trimtab.tune.evaluation.trials.contrast import Design, detectable_gains
+from trimtab.tune.evaluation.trials.effects import TrialDesign, detectable_gains
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, read_planned
 
@@ -31,10 +31,10 @@ FOLDER_KIND = "trial"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trial:
-    record: Handover
-    design: Design
+    record: RolloutRecord
+    design: TrialDesign
     settings: np.ndarray
-    promised: float | None  # the plan's gain for the whole fleet; None where an edit has outdated it
+    estimated_gain: float | None  # the plan's gain for the whole fleet; None where an edit has outdated it
     detectable: np.ndarray | None  # the gain that each day's look is likely to show
     notes: list[str] = field(default_factory=list)
 
@@ -46,14 +46,14 @@ class Trial:
         """A row for each unit: its name, `arm`, the knobs to run, its cluster's `draw`, and its `gain` on the plan."""
         table = settings_table(self.record.spec, self.record.fleet.units, self.settings)
         arm = pl.Series("arm", np.where(self.design.planned, "plan", "hold").tolist())
-        gain = pl.lit(None, pl.Float64) if self.design.promised is None else pl.Series(self.design.promised)
+        gain = pl.lit(None, pl.Float64) if self.design.predicted_gain is None else pl.Series(self.design.predicted_gain)
         return table.insert_column(1, arm).with_columns(draw=pl.Series(self.design.cluster + 1), gain=gain)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """`days_needed` is None where the trial is unlikely to settle the matter, or the log cannot say."""
         fleet, planned, pairs = self.record.fleet, self.design.planned, self.record.fleet.neighbours
-        enough = np.flatnonzero(self.detectable is not None and self.detectable < (self.promised or 0))
+        enough = np.flatnonzero(self.detectable is not None and self.detectable < (self.estimated_gain or 0))
         together = None
         if pairs is not None:
             together = np.average(planned[pairs.unit] == planned[pairs.neighbour], weights=pairs.weight)
@@ -64,7 +64,7 @@ class Trial:
             "changed": int(Allowed(self.record.spec, fleet).changed(self.settings).sum()),
             "draws": int(self.design.cluster.max() + 1),
             "neighbours_in_one_arm": None if together is None else round(float(together), 4),
-            "promised_gain": self.promised,
+            "promised_gain": self.estimated_gain,
             "days_needed": int(enough[0]) + 1 if len(enough) else None,
         }
 
@@ -79,10 +79,10 @@ class Trial:
         days = self.summary["days_needed"]
         if self.design.planned.all():
             return "No unit is held, so this wave cannot be verified."
-        if self.promised is None:
+        if self.estimated_gain is None:
             return "The plan was edited, so its gain is not known, nor how many days are needed to show it."
-        promise = f"that {movement(self.record.spec.reward, [self.promised])}, as promised"
-        if self.promised <= 0:
+        promise = f"that {movement(self.record.spec.reward, [self.estimated_gain])}, as promised"
+        if self.estimated_gain <= 0:
             return "The plan promises no gain, so no number of days is likely to show one."
         if self.detectable is None:
             return "The log has under two days, too few to say how many days are needed."
@@ -110,17 +110,11 @@ class Trial:
         facts = {"On the plan": figures["plan"], "Held": figures["hold"], "Independent draws": figures["draws"]}
         facts["Neighbours in one arm"] = "none named" if together is None else f"{together:.0%}"
         blocks: list[Block] = [Verdict(self.verdict, self.length), Facts(facts)]
-        if self.detectable is not None and self.promised is not None:
+        if self.detectable is not None and self.estimated_gain is not None:
             days = np.arange(1, 29)
             lines = [
                 {"x": days, "y": self.detectable[: len(days)], "name": "likely to show"},
-                {
-                    "x": [1, len(days)],
-                    "y": [self.promised] * 2,
-                    "name": "promised",
-                    "mode": "lines",
-                    "line": {"dash": "dash"},
-                },
+                {"x": days, "y": 0 * days + self.estimated_gain, "name": "promised", "line": {"dash": "dash"}},
             ]
             layout = {"xaxis": {"title": {"text": "days"}}, "yaxis": {"tickformat": ".1%", "rangemode": "tozero"}}
             caption = "The true gain that `tune verify` has an 80% chance to show, from the log's own day-to-day noise."
@@ -141,7 +135,12 @@ def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: 
 
 
 def split_fleet(
-    record: Handover, settings: np.ndarray, gains: np.ndarray | None, promised: float | None, share: float, seed: int
+    record: RolloutRecord,
+    settings: np.ndarray,
+    gains: np.ndarray | None,
+    promised: float | None,
+    share: float,
+    seed: int,
 ) -> Trial:
     """`draw_trial` for any legal settings, with the gain that is promised for each unit and for the fleet."""
     fleet, allowed = record.fleet, Allowed(record.spec, record.fleet)
@@ -154,7 +153,7 @@ def split_fleet(
     # Units that the plan leaves alone count for little, so the changed ones are split evenly.
     weight = np.bincount(clusters, record.noise.share * (allowed.changed(settings) + 1e-6))
     planned = draw_arms(weight, share, np.random.default_rng(seed))[clusters]
-    design = Design(
+    design = TrialDesign(
         planned, exposure(planned, fleet.neighbours), clusters, None if gains is None else gains.round(6) + 0.0
     )
     running = np.where(planned[:, None], settings, fleet.current)
@@ -165,12 +164,12 @@ def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[StoredPlan, np.ndarray
     """The plan, each unit's promised gain and the fleet's."""
     if not isinstance(plan, str | os.PathLike):
         return (
-            StoredPlan(Handover.of(plan.spec, plan.log), plan.proposal.settings, []),
+            StoredPlan(RolloutRecord.of(plan.spec, plan.log), plan.proposal.settings, []),
             plan.proposal.gain,
             plan.summary["gain"],
         )
     folder = Path(plan)
-    record = read_handover(folder)
+    record = read_record(folder)
     opened, spec = read_planned(folder / "plan.csv", record), record.spec
     if not is_as_planned(folder, opened):
         return opened, None, None

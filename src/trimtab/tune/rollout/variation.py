@@ -10,7 +10,7 @@ from trimtab.tune.data.rates import DAY
 from trimtab.tune.spec.knobs import Knobs
 
 _DETECT = 2.8  # standard errors between no effect and one that is found four times in five
-_MANY_UNITS = 20
+_MANY_UNITS = 20  # enough to estimate day effects, and errors clustered by unit
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,10 @@ def measure_variation(blocks: Blocks, space: Knobs) -> Variation:
     by_calendar = np.clip(1 - (weight @ clean[:, :-1] ** 2) / np.where(variance > 0, variance, 1), 0, 1) * (
         variance > 0
     )
-    spell = np.append(0, np.cumsum(change.any(axis=1) | ~same_unit))
-    errors = _errors(clean[:, :-1] * root * (by_calendar < 0.999), clean[:, -1] * root[:, 0], blocks.unit, spell, many)
+    segment = np.append(0, np.cumsum(change.any(axis=1) | ~same_unit))
+    errors = _errors(
+        clean[:, :-1] * root * (by_calendar < 0.999), clean[:, -1] * root[:, 0], blocks.unit, segment, many
+    )
     return Variation(
         moved_units=moved.sum(axis=0),
         changes=change.sum(axis=0),
@@ -99,7 +101,7 @@ def measure_variation(blocks: Blocks, space: Knobs) -> Variation:
     )
 
 
-def _errors(knobs: np.ndarray, reward: np.ndarray, unit: np.ndarray, spell: np.ndarray, many: bool) -> np.ndarray:
+def _errors(knobs: np.ndarray, reward: np.ndarray, unit: np.ndarray, segment: np.ndarray, many: bool) -> np.ndarray:
     """Standard errors of straight-line effects, clustered by unit or, where units are few, by setting held."""
     gram = knobs.T @ knobs
     inverse = np.linalg.pinv(gram, 1e-9, hermitian=True)
@@ -108,7 +110,7 @@ def _errors(knobs: np.ndarray, reward: np.ndarray, unit: np.ndarray, spell: np.n
     if freedom < 2 or np.abs(reward).max() < 1e-9:
         return np.full(len(gram), np.nan)
     pull = (knobs @ inverse) * residual[:, None]
-    robust = np.array([np.square(np.bincount(unit if many else spell, column)).sum() for column in pull.T])
+    robust = np.array([np.square(np.bincount(unit if many else segment, column)).sum() for column in pull.T])
     plain = np.diag(inverse) * (residual @ residual) / freedom
     told_apart = np.diag(inverse @ gram) > 0.99
     return np.where(told_apart, np.sqrt(np.maximum(robust, plain)), np.nan)

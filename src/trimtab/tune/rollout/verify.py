@@ -11,24 +11,25 @@ import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
+from trimtab.io.page import Block, DataTable, Facts, Text, Verdict, write_page
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.names import listing
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.handover import FILE as RECORD
-from trimtab.tune.data.handover import read_handover
+from trimtab.tune.data.handover import read_record
 from trimtab.tune.data.history import positions
 from trimtab.tune.data.log import Log
 from trimtab.tune.data.moments import local, movement, read_moment, shown
 from trimtab.tune.data.rates import DAY
 from trimtab.tune.evaluation.trials.arms import exposure, imbalance
-from trimtab.tune.evaluation.trials.contrast import Design
-from trimtab.tune.evaluation.trials.tally import Tally, same_values, tally
-from trimtab.tune.evaluation.trials.verdict import Judgement, judge
-from trimtab.tune.plan import figure, interval_figures
-from trimtab.tune.planning.results import Interval
+from trimtab.tune.evaluation.trials.effects import TrialDesign
+from trimtab.tune.evaluation.trials.totals import TrialTotals, same_values, trial_totals
+from trimtab.tune.evaluation.trials.verdict import TrialDecision, decide_trial
+from trimtab.tune.plan import figure
 from trimtab.tune.rollout.changes import check_arms, list_changes
+from trimtab.tune.rollout.pages import TONES, comparison_charts, figures, guardrail_table, note_blocks
 from trimtab.tune.rollout.trial import Trial
 from trimtab.tune.spec.schema import Spec, load_spec
 
@@ -39,36 +40,32 @@ FOLDER_KIND = "verification"
 _OBEYED = 0.9  # of a unit's rows, since loading a trial takes a while
 
 
-def _figures(name: str, interval: Interval | None) -> dict[str, Any]:
-    return interval_figures(name, interval) if interval else dict.fromkeys([name, f"{name}_low", f"{name}_high"])
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
     spec: Spec
     log: Log
     start: int
     days: int
-    design: Design
+    design: TrialDesign
     expected: np.ndarray  # NaN for a unit that is not in the trial
-    totals: Tally
-    judgement: Judgement
+    totals: TrialTotals
+    decision: TrialDecision
     notes: list[str]
 
     def __repr__(self) -> str:
         return f"<Verification: {self}>"
 
     def __str__(self) -> str:
-        return f"{self.verdict.capitalize()}. {self.judgement.reason} {self.measured}".strip()
+        return f"{self.verdict.capitalize()}. {self.decision.reason} {self.measured}".strip()
 
     @property
     def verdict(self) -> str:
         """`roll out`, `roll back` or `wait`."""
-        return self.judgement.verdict
+        return self.decision.verdict
 
     @property
     def measured(self) -> str:
-        if (gain := self.judgement.gain) is None:
+        if (gain := self.decision.gain) is None:
             return ""
         span = {0: "less than a day", 1: "1 day"}.get(self.days, f"{self.days} days")
         return f"After {span}, with the whole fleet on the plan, {movement(self.spec.reward, gain)}."
@@ -76,7 +73,7 @@ class Verification:
     @property
     def needs_attention(self) -> bool:
         """Whether a person must look: the plan must go, or something is wrong that more days will not mend."""
-        return self.judgement.needs_attention
+        return self.decision.needs_attention
 
     @cached_property
     def off_setting(self) -> pl.DataFrame:
@@ -97,29 +94,29 @@ class Verification:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The gain's three figures are None where the arms cannot be compared."""
-        judgement, notes = self.judgement, [*self.log.notes, *self.notes]
+        decision, notes = self.decision, [*self.log.notes, *self.notes]
         if count := len(self.off_setting):
             notes.append(
                 f"{count:,} of the units did not run their trial setting: {listing(self.off_setting['unit'], 5)}. "
-                f"The arms differed by {judgement.uptake:.0%} of what was planned."
+                f"The arms differed by {decision.uptake:.0%} of what was planned."
             )
-        if not judgement.has_baseline:
+        if not decision.has_baseline:
             notes.append("The log has little from before the start. Add two weeks of it for a much narrower interval.")
         if self.log.neighbours is None:
             notes.append("The spec names no neighbours, so the gain assumes that units do not affect each other.")
         guards = {
-            guard.name: {**_figures("change", guard.change), "allowed": figure(guard.allowed), "state": guard.state}
-            for guard in judgement.guards
+            guard.name: {**figures("change", guard.change), "allowed": figure(guard.allowed), "state": guard.state}
+            for guard in decision.guards
         }
         return {
-            "verdict": judgement.verdict,
-            "reason": judgement.reason,
+            "verdict": decision.verdict,
+            "reason": decision.reason,
             "needs_attention": self.needs_attention,
-            **_figures("gain", judgement.gain),
+            **figures("gain", decision.gain),
             "start": local(self.start, self.spec).isoformat(),
             "days": self.days,
             "guardrails": guards,
-            "uptake": figure(judgement.uptake),
+            "uptake": figure(decision.uptake),
             "off_setting": self.off_setting["unit"].to_list(),
             "left_out": dict(self.log.left_out),
             "notes": notes,
@@ -127,12 +124,25 @@ class Verification:
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Write summary.json, off_setting.csv and report.html."""
-        from trimtab.tune.rollout.verify_report import write_report
-
         with new_folder(folder, FOLDER_KIND) as staged:
             write_json(self.summary, staged / "summary.json")
             write_csv(self.off_setting, staged / "off_setting.csv")
-            write_report(self, staged / "report.html")
+            write_page(staged / "report.html", "Trial result", self._blocks())
+
+    def _blocks(self) -> list[Block]:
+        facts = {"Whole days": self.days, "Units on the plan": int(self.design.planned.sum())}
+        (weighted, weight), first = self.totals.daily, self.totals.first_day
+        held, planned = weighted / np.where(weight > 0, weight, np.nan)
+        blocks: list[Block] = [
+            Verdict(f"{self.verdict.capitalize()}. {self.decision.reason}", self.measured, TONES[self.verdict]),
+            Facts(facts | {"Units off their setting": len(self.off_setting)}),
+            *comparison_charts(self.spec.reward.name, first, {"plan": planned, "hold": held}),
+            *guardrail_table(self.summary["guardrails"], "For the whole fleet on the plan."),
+        ]
+        if len(self.off_setting):
+            blocks.append(DataTable(self.off_setting, "Units off their setting", formats={"rows_on_setting": ".0%"}))
+        method = "The interval is wider than an ordinary one so that it holds however many days you look at it."
+        return [*blocks, Text(method, "Notes"), *note_blocks(self.summary["notes"], self.log.left_out)]
 
 
 def verify_trial(log: "Source", spec: "SpecSource", trial: "Trial | Source", start: str | date) -> Verification:
@@ -154,9 +164,11 @@ def _verify(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verifi
     arms, days = _read_arms(trial, spec, log), (log.end - start) // DAY
     design, expected, notes = arms.design, arms.expected, arms.notes
 
-    def count() -> Tally:
+    def count() -> TrialTotals:
         listed = ~np.isnan(expected).all(axis=1)
-        return tally(log, start, start + max(days, 1) * DAY, design.planned, expected, len(spec.guardrails), listed)
+        return trial_totals(
+            log, start, start + max(days, 1) * DAY, design.planned, expected, len(spec.guardrails), listed
+        )
 
     totals = count()
     # What a wave before this one changed is in the baseline already, and would dilute the gain.
@@ -179,8 +191,8 @@ def _verify(log: Log, spec: Spec, trial: "Trial | Source", start: int) -> Verifi
     listed = ~np.isnan(expected).all(axis=1)
     if silent := [log.units[unit] for unit in np.flatnonzero(listed & np.isnan(totals.obeyed))]:
         notes.append(f"{len(silent):,} of the units have no usable row since the start: {listing(silent, 5)}.")
-    judgement = judge(spec, design, totals, expected, days, arms.absent)
-    return Verification(spec, log, start, days, design, expected, totals, judgement, notes)
+    decision = decide_trial(spec, design, totals, expected, days, arms.absent)
+    return Verification(spec, log, start, days, design, expected, totals, decision, notes)
 
 
 @dataclass(frozen=True)
@@ -188,7 +200,7 @@ class _Arms:
     """A trial's table, in the order of the log's units."""
 
     name: str
-    design: Design
+    design: TrialDesign
     expected: np.ndarray  # NaN for a unit that is not in the trial
     changed: np.ndarray  # the units that the trial moves from where the plan started
     absent: tuple[int, int]  # the held and the planned units that the log lacks
@@ -203,7 +215,7 @@ def _read_arms(source: Any, spec: Spec, log: Log) -> _Arms:
     elif isinstance(source, str | os.PathLike):
         source = Path(source) / "trial.csv" if Path(source).is_dir() else Path(source)
         if source.name == "trial.csv" and source.with_name(RECORD).is_file():
-            record = read_handover(source.parent)
+            record = read_record(source.parent)
     columns = [Column(spec.unit_name, "text"), Column("arm", "text", values=["plan", "hold"]), *spec.space.columns()]
     columns += [Column("draw", "text", required=False), Column("gain", "number", required=False)]
     table = read_table(source, columns, spec.for_output(), [spec.unit_name])
@@ -244,7 +256,7 @@ def _read_arms(source: Any, spec: Spec, log: Log) -> _Arms:
         notes.append(f"{len(gone):,} of the trial's units are not in the log: {listing(gone[spec.unit_name], 5)}.")
     if len(unit) < len(planned):
         notes.append(f"{len(planned) - len(unit):,} of the log's units are not in the trial, and are left out.")
-    design = Design(planned, exposure(planned, log.neighbours), draws, gains)
+    design = TrialDesign(planned, exposure(planned, log.neighbours), draws, gains)
     absent = len(gone.filter(arm="hold")), len(gone.filter(arm="plan"))
     is_recorded = record is not None and record.arms is not None and len(names) == len(record.arms)
     return _Arms(table.name, design, expected, changed, absent, is_recorded, notes)

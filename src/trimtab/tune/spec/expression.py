@@ -31,7 +31,7 @@ _EXTREMES = {"min": pl.min_horizontal, "max": pl.max_horizontal}
 _LONGEST = 2000
 
 
-class Formula:
+class Expression:
     """A number or a condition. `numbers` and `texts` are the columns that it reads as each kind."""
 
     def __init__(self, text: str, condition: bool = False) -> None:

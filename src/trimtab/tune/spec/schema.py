@@ -24,7 +24,7 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import suggest
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.spec import CommonSpec, Strict, read_spec
-from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob, Knobs
 from trimtab.tune.spec.method import Method
 from trimtab.tune.spec.objects import PLACEHOLDER, check_template
@@ -33,8 +33,8 @@ PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
 
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 Files = Annotated[list[Annotated[str, BeforeValidator(str)]], Several]
-Number = Annotated[str, AfterValidator(lambda text: Formula(text).text)]
-Condition = Annotated[str, AfterValidator(lambda text: Formula(text, condition=True).text)]
+Number = Annotated[str, AfterValidator(lambda text: Expression(text).text)]
+Condition = Annotated[str, AfterValidator(lambda text: Expression(text, condition=True).text)]
 Kind = Literal["auto", "number", "text"]
 Hour = Annotated[int, Field(ge=0, le=23)]
 
@@ -58,10 +58,10 @@ class Measure(Strict):
         return 1 if self.goal == "max" else -1
 
     def inputs(self, name: str) -> list[str]:
-        return Formula(self.expression).numbers if self.expression else [self.column or name]
+        return Expression(self.expression).numbers if self.expression else [self.column or name]
 
     def values(self, name: str) -> pl.Expr:
-        return Formula(self.expression).expr if self.expression else pl.col(self.column or name)
+        return Expression(self.expression).expr if self.expression else pl.col(self.column or name)
 
 
 class Reward(Measure):
@@ -324,7 +324,7 @@ class Spec(CommonSpec):
 
 
 def _kinds(numbers: list[str], texts: list[str], conditions: list[str]) -> dict[str, Kind]:
-    for formula in (Formula(text, condition=True) for text in conditions):
+    for formula in (Expression(text, condition=True) for text in conditions):
         numbers, texts = numbers + formula.numbers, texts + formula.texts
     for name in sorted(set(texts) & set(numbers)):
         raise ValueError(f"column '{name}' is used both as text and as a number; put text in quotes where compared")

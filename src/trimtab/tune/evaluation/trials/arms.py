@@ -9,6 +9,7 @@ FEWEST_PER_ARM = 2
 _CLUSTERS = 12, 30  # six for each half, and three for a first wave of a tenth
 _SMALL_CLUSTER = 10  # units: in a smaller one, hardly any has all of its neighbours in its own arm
 _IMBALANCE = 0.001  # a fair draw is refused this seldom
+_ROUNDS = 5  # a round merges a fifth of the clusters, so that links are measured afresh often enough
 _SLACK = 1.5  # how far past the mean size a cluster may grow
 
 
@@ -23,7 +24,7 @@ def wanted_clusters(units: int) -> int:
 def cluster(bundle: Int[np.ndarray, " units"], neighbours: Neighbours | None, count: int) -> Int[np.ndarray, " units"]:
     """About `count` clusters of whole bundles, or more where the fleet falls apart by itself.
 
-    The most tightly linked pairs merge first, round by round, and bundles on a border then move to their best side.
+    Average-linkage clustering with a cap on size: the most tightly linked pairs merge first, a batch in each round.
     """
     if neighbours is None or not len(neighbours.unit):
         return bundle
@@ -35,7 +36,7 @@ def cluster(bundle: Int[np.ndarray, " units"], neighbours: Neighbours | None, co
         if not len(fitting):
             break
         order = fitting[np.argsort(-(weight / (size[first] * size[second]))[fitting], kind="stable")]
-        target, busy, room = np.arange(len(size)), set(), min(spare, max(1, len(size) // 5))
+        target, busy, room = np.arange(len(size)), set(), min(spare, max(1, len(size) // _ROUNDS))
         for one, other in zip(first[order].tolist(), second[order].tolist(), strict=True):
             if one not in busy and other not in busy:
                 target[other] = one
@@ -43,7 +44,7 @@ def cluster(bundle: Int[np.ndarray, " units"], neighbours: Neighbours | None, co
                 if len(busy) == 2 * room:
                     break
         label = np.unique(target, return_inverse=True)[1][label]
-    return _smooth_borders(label, bundle, neighbours, largest)
+    return label
 
 
 def _links(label: np.ndarray, neighbours: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -53,24 +54,6 @@ def _links(label: np.ndarray, neighbours: Neighbours) -> tuple[np.ndarray, np.nd
     pairs, which = np.unique(np.concatenate([one * count + other, other * count + one]), return_inverse=True)
     weight, apart = np.bincount(which, np.tile(neighbours.weight, 2)), pairs // count != pairs % count
     return pairs[apart] // count, pairs[apart] % count, weight[apart]
-
-
-def _smooth_borders(label: np.ndarray, bundle: np.ndarray, neighbours: Neighbours, largest: float) -> np.ndarray:
-    home, members, size = np.zeros(bundle.max() + 1, int), np.bincount(bundle), np.bincount(label)
-    home[bundle] = label
-    first, second, weight = _links(bundle, neighbours)
-    starts = np.searchsorted(first, np.arange(len(home) + 1))
-    for _ in range(3):
-        inside = np.bincount(first, weight * (home[first] == home[second]), len(home))
-        for node in np.flatnonzero(2 * inside < np.bincount(first, weight, len(home))):
-            links = slice(starts[node], starts[node + 1])
-            pull = np.bincount(home[second[links]], weight[links], len(size))
-            here, there = home[node], (pull * (size + members[node] <= largest)).argmax()
-            if pull[there] > pull[here] and size[there] + members[node] <= largest and size[here] > largest / 3:
-                size[here] -= members[node]
-                size[there] += members[node]
-                home[node] = there
-    return np.unique(home[bundle], return_inverse=True)[1]
 
 
 def draw_arms(

@@ -6,16 +6,16 @@ from typing import Literal
 import numpy as np
 
 from trimtab.tune.data.moments import counted
-from trimtab.tune.evaluation.trials.contrast import (
+from trimtab.tune.evaluation.trials.effects import (
     LONGEST_TRIAL,
-    Design,
-    Effect,
+    EffectEstimate,
     Totals,
+    TrialDesign,
     level_on_day,
     mean_effect,
     total_effect,
 )
-from trimtab.tune.evaluation.trials.tally import Tally, same_values
+from trimtab.tune.evaluation.trials.totals import TrialTotals, same_values
 from trimtab.tune.planning.results import Interval
 from trimtab.tune.spec.schema import Spec
 
@@ -51,7 +51,7 @@ class GuardCheck:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class TrialDecision:
     verdict: Outcome
     reason: str
     needs_attention: bool  # whether more days alone will not settle it, or the plan must go
@@ -61,9 +61,14 @@ class Judgement:
     has_baseline: bool
 
 
-def judge(
-    spec: Spec, design: Design, totals: Tally, expected: np.ndarray, days: int, absent: tuple[int, int] = (0, 0)
-) -> Judgement:
+def decide_trial(
+    spec: Spec,
+    design: TrialDesign,
+    totals: TrialTotals,
+    expected: np.ndarray,
+    days: int,
+    absent: tuple[int, int] = (0, 0),
+) -> TrialDecision:
     """After `days` whole days. Units are compared as they were drawn, whatever they then ran.
 
     `absent` counts the held and the planned units that the log lacks altogether.
@@ -73,7 +78,7 @@ def judge(
     seen = totals.during[0].weight
     has_baseline = seen[totals.before[0].weight > 0].sum() > seen.sum() / 2
 
-    def measured(index: int) -> Effect | None:
+    def measured(index: int) -> EffectEstimate | None:
         during = totals.during[index]
         before = totals.before[index] if has_baseline else Totals(during.weight, during.weight)
         # A unit that has gone silent has no mean to compare. It still counts against the served weight.
@@ -99,7 +104,7 @@ def judge(
     gain = None if effect is None else effect.interval(level)
     in_trial = ~np.isnan(expected).all(axis=1)
     silence = _silence(spec, totals.missing[:, in_trial], design.planned[in_trial], absent)
-    return Judgement(*_decide(gain, guards, uptake, days, silence), gain, guards, uptake, bool(has_baseline))
+    return TrialDecision(*_decide(gain, guards, uptake, days, silence), gain, guards, uptake, bool(has_baseline))
 
 
 def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple[int, int]) -> str:
@@ -118,11 +123,15 @@ def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple
     return ""
 
 
-def _scaled(effect: Effect | None, factor: float) -> Effect | None:
-    return None if effect is None else replace(effect, value=effect.value * factor, error=effect.error * abs(factor))
+def _scaled(effect: EffectEstimate | None, factor: float) -> EffectEstimate | None:
+    return (
+        None
+        if effect is None
+        else replace(effect, value=effect.value * factor, standard_error=effect.standard_error * abs(factor))
+    )
 
 
-def _uptake(design: Design, totals: Tally, expected: np.ndarray) -> float:
+def _uptake(design: TrialDesign, totals: TrialTotals, expected: np.ndarray) -> float:
     """The part of the units due to change that did, less the part of the held ones that changed too."""
     weight, obeyed = totals.during[0].weight, np.nan_to_num(totals.obeyed)
     due = weight * design.planned * ~same_values(totals.prior, expected).all(axis=1)
@@ -132,12 +141,12 @@ def _uptake(design: Design, totals: Tally, expected: np.ndarray) -> float:
 
 
 def _guard(
-    name: str, effect: Effect | None, sign: int, tolerance: float | None, limit: float | None, level: float
+    name: str, effect: EffectEstimate | None, sign: int, tolerance: float | None, limit: float | None, level: float
 ) -> GuardCheck:
     bounds = [] if tolerance is None else [tolerance]
-    if limit is not None and effect and effect.held_level:
+    if limit is not None and effect and effect.control_mean:
         # A fleet that is past the limit already may not get any worse.
-        bounds.append(max(0.0, sign * (effect.held_level - limit) / abs(effect.held_level)))
+        bounds.append(max(0.0, sign * (effect.control_mean - limit) / abs(effect.control_mean)))
     tolerance = min(bounds, default=0.0)
     if effect is None:
         return GuardCheck(name, None, tolerance, "in doubt")

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trimtab.errors import InputError
-from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob
 from trimtab.tune.spec.schema import CounterTable, Export, Guardrail, RowFilter, SettingsFiles, Spec, load_spec
 
@@ -128,11 +128,11 @@ def test_side_files_travel_with_the_spec(tmp_path):
 
 def test_formulas_compute_and_leave_undefined_values_empty():
     frame = pl.DataFrame({"DRB.Vol": [9.0, 4.0, None], "last slot": [1.0, 1.0, 1.0], "t[2]": [2.0, 0.0, 1.0]})
-    formula = Formula("max((DRB.Vol - `last slot`) / t[2], -2 ** 2)")
+    formula = Expression("max((DRB.Vol - `last slot`) / t[2], -2 ** 2)")
     assert formula.numbers == frame.columns
     assert frame.select(formula.expr).to_series().to_list() == [4.0, None, None]
     frame = pl.DataFrame({"a": [1.0, 5.0, 2.0, 9.0], "state": ["Locked", "on", None, "on"]})
-    condition = Formula("0 < a <= 5 and not state in ['locked', 'off']", condition=True)
+    condition = Expression("0 < a <= 5 and not state in ['locked', 'off']", condition=True)
     assert np.array_equal(frame.select(condition.expr).to_series(), [False, True, True, False])
 
 

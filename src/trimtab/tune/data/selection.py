@@ -17,7 +17,7 @@ from trimtab.tune.data.moments import shown
 from trimtab.tune.data.parts import UNIT
 from trimtab.tune.data.rates import DAY
 from trimtab.tune.data.screen import LogScreen
-from trimtab.tune.spec.expression import Formula
+from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.schema import Spec
 
 _MISSED_ROWS = 3  # of a daily or slower log: a weekend or a late export is no silence
@@ -40,7 +40,7 @@ def _numbers(frame: pl.DataFrame, columns: list[pl.Expr], kind: type[pl.DataType
 
 
 @dataclass
-class Sieve:
+class RowSelector:
     """Takes the parts one by one, and counts the rows that it leaves out under the first reason that applies."""
 
     spec: Spec
@@ -75,7 +75,7 @@ class Sieve:
             drop(np.isin(local // DAY, [(day - date(1970, 1, 1)).days for day in spec.rows.skip_days]), "a skipped day")
         named = frame.with_columns(pl.Series(spec.unit_name, self.units).gather(unit)) if spec.rows.keep else frame
         for text in spec.rows.keep:
-            holds = named.with_columns(Formula(text, condition=True).expr.fill_null(False).alias("\0keep"))["\0keep"]
+            holds = named.with_columns(Expression(text, condition=True).expr.fill_null(False).alias("\0keep"))["\0keep"]
             drop(~holds.to_numpy(), f"fails {quote(text)}")
         frame, faults = self.screen(frame, Screen(unit, time, settings), kept)
         values = _numbers(frame, [measure.values(name) for name, measure in spec.measures])

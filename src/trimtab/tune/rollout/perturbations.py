@@ -10,18 +10,18 @@ from trimtab.tune.planning.allowed import Allowed, over_group
 from trimtab.tune.planning.results import Curve
 from trimtab.tune.spec.knobs import nearest
 
-_NEAR_PROFILES = 8
-_MOST_ODDS = 4.0
+_NEAR_PROFILES = 8  # as many as a step up or down in four knobs
+_MOST_ODDS = 4.0  # caps the model's say, so that no propensity gets near zero
 
 
 @dataclass(frozen=True)
-class Probes:
+class Perturbations:
     explored: Bool[np.ndarray, " units"]
     settings: Float[np.ndarray, "days explored knobs"]
     propensity: Float[np.ndarray, "days explored"]  # of the whole setting, given the day before
 
 
-def draw_probes(
+def draw_perturbations(
     allowed: Allowed,
     max_change: Float[np.ndarray, " knobs"],
     days: int,
@@ -29,7 +29,7 @@ def draw_probes(
     step: float,
     curves: Sequence[Curve] | None,
     rng: np.random.Generator,
-) -> Probes:
+) -> Perturbations:
     """Every day, each knob of an explored unit is drawn afresh from a step down, its current value and a step up.
 
     All knobs move at once and independently, so each day teaches about each. No setting is further than `max_change`
@@ -56,7 +56,7 @@ def draw_probes(
             picked = (today.cumsum(axis=1) <= luck[:, None] * (1 - 1e-12)).sum(axis=1)
             settings[day, :, knobs] = values[rows, picked]
             propensity[day] *= today[rows, picked]
-    return Probes(explored, settings[1:], propensity[1:])
+    return Perturbations(explored, settings[1:], propensity[1:])
 
 
 def _choose_units(
@@ -94,7 +94,7 @@ def _knob_menus(
             places = max(1, round(step * (len(levels) - 1))) * np.array([-1, 1])
             moves = levels[np.clip(np.searchsorted(levels, now)[:, None] + places, 0, len(levels) - 1)]
         moves = np.clip(moves, low[:, None], high[:, None])
-        chances = (movable[:, None] & (moves != now[:, None])) * _doubt(curves, knob, moves)
+        chances = (movable[:, None] & (moves != now[:, None])) * _odds(curves, knob, moves)
         if space.unordered[knob]:  # another choice is no small step, so all of them together count as one
             chances /= max(1, moves.shape[1])
         options.append(np.column_stack([now, moves])[:, :, None])
@@ -115,14 +115,14 @@ def _profile_menus(
             distance[now[:, knob, None] != space.profiles[:, knob]] = np.inf
     closest = np.argsort(distance, axis=1, kind="stable")[:, :_NEAR_PROFILES]
     moves = space.profiles[closest]
-    doubts = [
-        _doubt(curves, knob, moves[..., knob]) * (moves[..., knob] != now[:, knob, None]) for knob in range(len(space))
+    odds = [
+        _odds(curves, knob, moves[..., knob]) * (moves[..., knob] != now[:, knob, None]) for knob in range(len(space))
     ]
-    chances = np.isfinite(np.take_along_axis(distance, closest, axis=1)) * np.max(doubts, axis=0)
+    chances = np.isfinite(np.take_along_axis(distance, closest, axis=1)) * np.max(odds, axis=0)
     return [np.concatenate([now[:, None], moves], axis=1)], [np.column_stack([np.ones(len(now)), chances])]
 
 
-def _doubt(curves: Sequence[Curve] | None, knob: int, values: np.ndarray) -> np.ndarray:
+def _odds(curves: Sequence[Curve] | None, knob: int, values: np.ndarray) -> np.ndarray:
     """Odds by the width of the model's band, against its mean width. A value that was never logged has the most."""
     if curves is None:
         return np.ones(values.shape)

@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import stdtrit
 
-from trimtab.tune.data.noise import Noise
+from trimtab.tune.data.noise import RewardNoise
 from trimtab.tune.planning.results import Interval
 
 LEVEL = 0.05
-LONGEST_TRIAL = 56
-_DAILY_LEVEL = 0.004
-_FEWEST_TO_ADJUST = 15
+LONGEST_TRIAL = 56  # days
+_DAILY_LEVEL = 0.004  # 56 looks at this level together err at `LEVEL`
+_FEWEST_TO_ADJUST = 15  # units on the plan: with fewer, a covariate costs more precision than it brings
 _POWER = 0.8416  # the normal quantile for a chance of 80%
 
 
@@ -25,24 +25,26 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Design:
+class TrialDesign:
     planned: Bool[np.ndarray, " units"]
     exposure: Float[np.ndarray, " units"]
     cluster: Int[np.ndarray, " units"]
-    promised: Float[np.ndarray, " units"] | None = None  # each unit's gain on the plan, as foretold before the draw
+    predicted_gain: Float[np.ndarray, " units"] | None = (
+        None  # each unit's gain on the plan, as foretold before the draw
+    )
 
 
 @dataclass(frozen=True)
-class Effect:
+class EffectEstimate:
     """The relative change from no unit on the plan to all. Positive is a rise."""
 
     value: float
-    error: float  # standard error
-    freedom: float  # degrees of freedom of `error`
-    held_level: float  # the fleet's mean with no unit on the plan
+    standard_error: float
+    degrees_of_freedom: float
+    control_mean: float  # the fleet's mean with no unit on the plan
 
     def interval(self, level: float) -> Interval:
-        half = -float(stdtrit(self.freedom, level / 2)) * self.error
+        half = -float(stdtrit(self.degrees_of_freedom, level / 2)) * self.standard_error
         return Interval(self.value, self.value - half, self.value + half)
 
 
@@ -55,7 +57,7 @@ def level_on_day(day: int) -> float:
     return _DAILY_LEVEL * min(1.0, LONGEST_TRIAL / day) ** 2
 
 
-def mean_effect(design: Design, before: Totals, during: Totals) -> Effect | None:
+def mean_effect(design: TrialDesign, before: Totals, during: Totals) -> EffectEstimate | None:
     """The effect on a weighted mean, each side weighted by what it serves. None where the trial cannot tell."""
     means = np.concatenate([each.weighted[each.weight > 0] / each.weight[each.weight > 0] for each in (before, during)])
     if not before.weight.any() or not during.weight.any():
@@ -71,8 +73,8 @@ def mean_effect(design: Design, before: Totals, during: Totals) -> Effect | None
 
 
 def total_effect(
-    design: Design, before: Float[np.ndarray, " units"], during: Float[np.ndarray, " units"]
-) -> Effect | None:
+    design: TrialDesign, before: Float[np.ndarray, " units"], during: Float[np.ndarray, " units"]
+) -> EffectEstimate | None:
     """The effect on the weight that the fleet serves.
 
     Users who cross a border between the arms are not lost. So where there are borders, the whole fleet's growth is
@@ -92,22 +94,22 @@ def total_effect(
     expected = before.sum() * np.append(now.sum() / was.sum(), (now.sum() - now) / (was.sum() - was))
     change = (during[before > 0].sum() / expected - 1) * before.sum() / (before @ design.planned)
     freedom = max(1.0, was.sum() ** 2 / (was @ was) - 1)
-    return Effect(
+    return EffectEstimate(
         round(float(change[0]), 9), float(np.linalg.norm(change[1:] - change[0])), freedom, float(expected[0])
     )
 
 
-def _project(design: Design, before: np.ndarray, during: np.ndarray) -> Float[np.ndarray, "clusters+1 2"]:
+def _project(design: TrialDesign, before: np.ndarray, during: np.ndarray) -> Float[np.ndarray, "clusters+1 2"]:
     """The fleet's total with no unit and with every unit on the plan: from all clusters, then without each.
 
     A unit's growth is linear in its own arm and in its neighbours', so that what one arm takes from the other
-    across a border is not counted as a gain. Its promised gain only takes out the luck of the draw: a wrong promise
-    biases nothing.
+    across a border is not counted as a gain. Its predicted gain is a covariate (regression adjustment), so a wrong
+    prediction biases nothing.
     """
-    promise = np.zeros(len(before))
-    if design.promised is not None and np.count_nonzero(before * design.planned) >= _FEWEST_TO_ADJUST:
-        promise = design.planned * (design.promised - np.average(design.promised, weights=before))
-    terms = np.column_stack([np.ones(len(before)), design.planned, design.exposure - design.planned, promise])
+    covariate = np.zeros(len(before))
+    if design.predicted_gain is not None and np.count_nonzero(before * design.planned) >= _FEWEST_TO_ADJUST:
+        covariate = design.planned * (design.predicted_gain - np.average(design.predicted_gain, weights=before))
+    terms = np.column_stack([np.ones(len(before)), design.planned, design.exposure - design.planned, covariate])
     count = design.cluster.max() + 1
     gram, moment = np.zeros((count + 1, 4, 4)), np.zeros((count + 1, 4))
     np.subtract.at(gram, design.cluster + 1, before[:, None, None] * terms[:, :, None] * terms[:, None, :])
@@ -117,26 +119,26 @@ def _project(design: Design, before: np.ndarray, during: np.ndarray) -> Float[np
     return before.sum() * np.cumsum(fit[:, :2], axis=1)
 
 
-def _effect(design: Design, weight: np.ndarray, levels: np.ndarray) -> Effect | None:
+def _effect(design: TrialDesign, weight: np.ndarray, levels: np.ndarray) -> EffectEstimate | None:
     """The error is the jackknife's over clusters, which errs on the wide side where they are few or unequal."""
-    spread = _arm_spread(design, weight)
-    if spread is None or not np.isfinite(levels).all():
+    arms = _arm_variance(design, weight)
+    if arms is None or not np.isfinite(levels).all():
         return None
     held = np.abs(levels[:, 0])
     if not held.any() and not levels.any():
-        return Effect(0.0, 0.0, spread[1], 0.0)
+        return EffectEstimate(0.0, 0.0, arms[1], 0.0)
     if not (held > 1e-9 * np.abs(levels).max()).all():
         # From nothing, any rise is without measure: it counts against the level that it reached.
         held = np.full(len(held), np.abs(levels[0]).max() or np.abs(levels).max())
     change = (levels[:, 1] - levels[:, 0]) / held
     error = np.sqrt(np.square(change[1:] - change[0]).sum())
     # Rounding alone must never pass for an effect where the log has no noise.
-    return Effect(round(float(change[0]), 9), round(float(error), 9), spread[1], float(levels[0, 0]))
+    return EffectEstimate(round(float(change[0]), 9), round(float(error), 9), arms[1], float(levels[0, 0]))
 
 
-def _arm_spread(design: Design, weight: np.ndarray) -> tuple[float, float] | None:
+def _arm_variance(design: TrialDesign, weight: np.ndarray) -> tuple[float, float] | None:
     """The variance between the arms per unit of variance of a unit, and Welch's degrees of freedom by cluster."""
-    variance, parts, doubts = 0.0, [], []
+    variance, parts, terms = 0.0, [], []
     for arm in (design.planned, ~design.planned):
         sizes = np.bincount(design.cluster, weight * arm)
         if np.count_nonzero(sizes) < 2:
@@ -144,18 +146,18 @@ def _arm_spread(design: Design, weight: np.ndarray) -> tuple[float, float] | Non
         part = np.square(sizes / sizes.sum()).sum()
         variance += np.square(weight * arm / sizes.sum()).sum()
         parts.append(part)
-        doubts.append(part**2 / max(1 / part - 1, 1e-9))
-    return variance, max(1.0, sum(parts) ** 2 / sum(doubts))
+        terms.append(part**2 / max(1 / part - 1, 1e-9))
+    return variance, max(1.0, sum(parts) ** 2 / sum(terms))
 
 
-def detectable_gains(design: Design, noise: Noise) -> Float[np.ndarray, " days"] | None:
+def detectable_gains(design: TrialDesign, noise: RewardNoise) -> Float[np.ndarray, " days"] | None:
     """The true gain that a look after 1, 2, ... days has an 80% chance to show."""
-    spread = _arm_spread(design, noise.share)
-    if spread is None or np.isnan(noise.daily):
+    arms = _arm_variance(design, noise.share)
+    if arms is None or np.isnan(noise.daily):
         return None
-    variance, freedom = spread
+    variance, freedom = arms
     # Which units get the plan matters too. Their gains are taken to stray from the promise by half its own spread.
-    gains = np.zeros(len(noise.share)) if design.promised is None else design.promised / 2
+    gains = np.zeros(len(noise.share)) if design.predicted_gain is None else design.predicted_gain / 2
     uneven = np.square(np.bincount(design.cluster, noise.share * (gains - noise.share @ gains))).sum()
     uneven /= noise.share @ design.planned
     reach = np.average(np.abs(2 * design.exposure - 1), weights=noise.share) or 1.0

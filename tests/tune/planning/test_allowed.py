@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trimtab.tune.data.log import Fleet
 from trimtab.tune.planning.allowed import Allowed
-from trimtab.tune.rollout.probes import draw_probes
+from trimtab.tune.rollout.perturbations import draw_perturbations
 from trimtab.tune.spec.schema import load_spec
 
 TIMERS = [0, 40, 64, 80, 256]
@@ -88,13 +88,13 @@ def test_rounded_and_finished_settings_are_legal(case):
 def test_every_night_of_exploring_is_legal(case, share, step):
     spec, fleet, rng = case
     reach = np.array([np.inf if knob.max_change is None else knob.max_change for knob in spec.knobs.values()])
-    probes = draw_probes(Allowed(spec, fleet), reach, 4, share, step, None, rng)
-    for night in probes.settings:
+    drawn = draw_perturbations(Allowed(spec, fleet), reach, 4, share, step, None, rng)
+    for night in drawn.settings:
         plan = fleet.current.copy()
-        plan[probes.explored] = night
+        plan[drawn.explored] = night
         assert_loadable(spec, fleet, plan)
-    assert (np.abs(np.diff(probes.settings, axis=0)) <= reach + 1e-9).all()
-    assert ((probes.propensity > 0) & (probes.propensity <= 1)).all()
+    assert (np.abs(np.diff(drawn.settings, axis=0)) <= reach + 1e-9).all()
+    assert ((drawn.propensity > 0) & (drawn.propensity <= 1)).all()
 
 
 def test_rounding_finds_the_nearest_value_within_the_limits():

@@ -8,14 +8,14 @@ from jaxtyping import Bool, Float
 from trimtab.tune.data.log import Log
 from trimtab.tune.data.noise import BASELINE_DAYS, baseline_day
 from trimtab.tune.data.rates import DAY
-from trimtab.tune.evaluation.trials.contrast import Totals
+from trimtab.tune.evaluation.trials.effects import Totals
 
-_FADING = (1.0, 0.8, 0.5, 0.2, 0.02)  # what is left of a day's say for each day of age
-_FEWEST_TO_CHOOSE = 20
+_FADING = (1.0, 0.8, 0.5, 0.2, 0.02)  # discount factors of a day's weight, from none to nearly all
+_FEWEST_TO_CHOOSE = 20  # held units: with fewer, picking a discount would fit their noise
 
 
 @dataclass(frozen=True)
-class Tally:
+class TrialTotals:
     """The lists have the reward first, and then each guardrail."""
 
     before: list[Totals]
@@ -30,7 +30,7 @@ class Tally:
     obeyed: Float[np.ndarray, " units"]  # the part of its rows that ran `expected`; NaN where it has none
 
 
-def tally(
+def trial_totals(
     log: Log,
     start: int,
     end: int,
@@ -38,7 +38,7 @@ def tally(
     expected: Float[np.ndarray, "units knobs"],
     guardrails: int,
     listed: Bool[np.ndarray, " units"],
-) -> Tally:
+) -> TrialTotals:
     """Of the `listed` units. A row that began before `start` and ended after it counts for neither side."""
     units, spans = len(log.units), BASELINE_DAYS + 1  # each day before, and last the whole time since
     first_day = min(0, (max(log.start, start - BASELINE_DAYS * max(DAY, log.period)) - start) // DAY)
@@ -77,7 +77,7 @@ def tally(
     lately = np.minimum(counts[..., -first_day:].mean(axis=-1), counts[..., -1])
     missing = 1 - lately / np.maximum(counts.max(axis=-1), 1)
     served = before.pop().weight, during.pop().weight
-    return Tally(
+    return TrialTotals(
         before,
         during,
         served,
