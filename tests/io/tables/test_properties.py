@@ -32,6 +32,7 @@ tables = st.lists(st.tuples(names, times, loads), min_size=1, max_size=6, unique
 @given(tables)
 def test_what_is_written_is_no_formula_and_reads_back(tmp_path, rows):
     frame = pl.DataFrame(rows, SCHEMA, orient="row")
+    (tmp_path / "out.csv").unlink(missing_ok=True)
     write_csv(frame, tmp_path / "out.csv")
     for row in csv.reader(io.StringIO((tmp_path / "out.csv").read_text("utf-8"))):
         for cell in row:

@@ -245,6 +245,7 @@ def test_reading_with_no_spec(saved):
     path = saved("A title\n" + GERMAN)
     assert read_header(path) == WALL.columns
     assert_frame_equal(read_all(path).frame, EXPECTED)
+    assert read_header(saved("a;b\n" + "1,5;2,5\n" * 9)) == read_header(saved("a,b\n" + "x;y,1\n" * 9)) == ["a", "b"]
 
 
 def test_a_column_of_no_stated_kind(saved):

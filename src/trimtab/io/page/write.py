@@ -23,7 +23,7 @@ _TEMPLATE_TAG = re.compile(r"&lt;(br|/?b|/?extra)&gt;")
 
 
 def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]) -> None:
-    """Write one file that holds all it needs, and that may load nothing else. It replaces only a page of that title."""
+    """Write one file that holds all it needs and may load nothing else. It replaces only a page on its topic."""
     import jinja2
 
     blocks = list(blocks)
@@ -43,14 +43,15 @@ def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]
 
 
 def page_kind(title: str) -> FileKind:
-    """Pages that `write_page` wrote under `title`."""
+    """Pages that `write_page` wrote on the topic of `title`, which is its first word: Plan, Trial, Tracking."""
+    topic = title.split()[0]
 
     def matches(path: Path) -> bool:
         with path.open(encoding="utf-8", errors="replace") as file:
             found = _TITLE.search(file.read(4096))
-        return found is not None and html.unescape(found[1]) == title
+        return found is not None and html.unescape(found[1]).split()[0] == topic
 
-    return FileKind(f"report with the title {title!r}", matches)
+    return FileKind(f"{topic.lower()} report", matches)
 
 
 def _data(block: Chart | DataTable) -> dict[str, Any]:

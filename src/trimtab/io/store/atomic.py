@@ -29,13 +29,6 @@ class FileKind:
     matches: Callable[[Path], bool]  # may simply fail on a foreign file
 
 
-def mark_as_input(path: str | os.PathLike[str]) -> None:
-    """Does nothing, and goes once its last caller has."""
-
-
-ANY = FileKind("file", lambda path: True)
-
-
 def check_file(path: str | os.PathLike[str], replaces: FileKind | None = None) -> None:
     """Refuse now, before long work or a first write of several, a file that `new_file` would refuse."""
     target = Path(path)
@@ -54,12 +47,11 @@ def check_file(path: str | os.PathLike[str], replaces: FileKind | None = None) -
 
 
 @contextmanager
-def new_file(path: str | os.PathLike[str], replaces: FileKind | None = ANY, overwrite: bool = True) -> Iterator[Path]:
+def new_file(path: str | os.PathLike[str], replaces: FileKind | None = None) -> Iterator[Path]:
     """A path to write to, which becomes `path` once the block ends without an error.
 
     A file that is there is refused, unless it is empty or of the kind that this one `replaces`.
     """
-    replaces = replaces if overwrite else None
     check_file(path, replaces)
     target = Path(path)
     if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
@@ -82,7 +74,7 @@ def new_file(path: str | os.PathLike[str], replaces: FileKind | None = ANY, over
         temporary.unlink(missing_ok=True)
 
 
-def write_json(value: Any, path: str | os.PathLike[str], replaces: FileKind | None = ANY) -> None:
+def write_json(value: Any, path: str | os.PathLike[str], replaces: FileKind | None = None) -> None:
     """Write strict JSON, as `new_file` does. NumPy values count as plain ones."""
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=lambda each: each.tolist())
     with new_file(path, replaces) as temporary:

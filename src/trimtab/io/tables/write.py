@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from trimtab.io.store.atomic import ANY, FileKind, new_file
+from trimtab.io.store.atomic import FileKind, new_file
 from trimtab.io.zones import iso_text
 
 # Apostrophes that are there already get one more, so that taking one off is always right.
@@ -51,7 +51,7 @@ def same_table(name: str, frame: pl.DataFrame) -> FileKind:
     return FileKind(name, lambda path: path.read_bytes() == _as_written(frame).write_csv().encode())
 
 
-def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str], replaces: FileKind | None = ANY) -> None:
+def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str], replaces: FileKind | None = None) -> None:
     """Write a table, as `new_file` does. Times that have a zone carry their offset."""
     with new_file(path, replaces) as temporary:
         _as_written(frame).write_csv(temporary)

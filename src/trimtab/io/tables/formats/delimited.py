@@ -15,9 +15,9 @@ from trimtab.io.tables.limits import MAX_TITLE_LINES
 from trimtab.io.tables.write import restore
 
 _SEPARATORS = "\x1f\t;,|"  # between equals, the first; no text has \x1f, which stands for a file of one column
-_CELL = re.compile(r' *(?:"((?:[^"]|"")*)"|([^,;\t|]*))(?:[,;\t|]|$)')
 _POINT = re.compile(rb"\.(?<!\.[0-9][0-9]\.)[0-9]+(?![0-9.])")  # but not those of 31.01.2024
 _LONGEST_LINE = 1_000_000
+_WIDEST_SPLIT = 130_000  # the csv module refuses a longer cell
 _FIRST, _EXTRA = "\0first", "\0extra"
 
 
@@ -40,9 +40,8 @@ class Delimited:
             raise InputError(f"{name}: the file is empty, or its first {MAX_TITLE_LINES} lines are. Export it again.")
         if "\0" in lines[0] or max(map(len, lines)) > _LONGEST_LINE:
             raise InputError(f"{name}: this is not a table. Give CSV, Parquet, Feather or xlsx.")
-        at, _ = find_header([[quoted or bare for quoted, bare in _CELL.findall(line)] for line in lines], columns)
-        sample = [line[:25_000] for line in lines[at : at + 5]]
-        separator = max(_SEPARATORS, key=lambda each: _fit(sample, each, columns))
+        separator, at = _find_layout([line[:_WIDEST_SPLIT] for line in lines], columns)
+        sample = lines[at : at + 5]
         if re.search(f'{re.escape(separator)} +"[^"{separator}\n]', "\n".join(sample)):
             content = re.sub(f'{re.escape(separator)} +"'.encode(), f'{separator}"'.encode(), content)
         try:
@@ -117,7 +116,11 @@ class Delimited:
         )
 
 
-def _fit(lines: Sequence[str], separator: str, columns: Sequence[Column]) -> tuple[int, int]:
-    """Split at `separator`, how many of `columns` the first line names, and how many lines are as wide as it."""
-    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    return find_header(rows[:1], columns)[1], sum(len(row) == len(rows[0]) > 1 for row in rows)
+def _find_layout(lines: Sequence[str], columns: Sequence[Column]) -> tuple[str, int]:
+    """The separator and the header's line: the pair that names most of `columns`, and then has the most even rows."""
+    fits = {}
+    for separator in (each for each in _SEPARATORS if each == "\x1f" or any(each in line for line in lines)):
+        rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
+        at, named = find_header(rows, columns)
+        fits[separator, at] = named, sum(len(row) == len(rows[at]) > 1 for row in rows[at : at + 5]), -at
+    return max(fits, key=fits.__getitem__)
