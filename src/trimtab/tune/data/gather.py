@@ -12,12 +12,12 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, quote
 from trimtab.io.tables.sources import reading
 from trimtab.tune.data.current import read_current
-from trimtab.tune.data.frozen import check_frozen
 from trimtab.tune.data.history import History, positions, read_settings, replay_schedule
 from trimtab.tune.data.log import Log, Neighbours, Rows
 from trimtab.tune.data.moments import shown
 from trimtab.tune.data.parts import TIME, UNIT, HeldPart, RewardedPart, Scratch, StoredPart, assign_parts, split
 from trimtab.tune.data.rates import OtherCounters, usual_period
+from trimtab.tune.data.rules import check_rules, note_breaches
 from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes
 from trimtab.tune.data.selection import RowSelector, wall_clock
 from trimtab.tune.data.sources import log_columns, open_rows
@@ -107,13 +107,14 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
         guard_parts=None if guard_parts == parts else guard_parts,
         unobserved=selector.unobserved(),
     )
-    check_frozen(spec, log)
+    log = log.held_for(None)
+    check_rules(spec, log)
     if current is not None:
         live, given = read_current(current, spec, log, notes=notes)
         log = replace(log, current=np.where(given, live, log.current))
         if missing := [units[unit] for unit in np.flatnonzero(~given.all(axis=1))]:
             notes.append(f"The current settings lack values for {listing(missing, 3)}; the log's last ones stand in.")
-    notes += _note_oddities(log, spec)
+    notes += _note_oddities(log, spec) + note_breaches(spec, log)
     return log
 
 

@@ -31,13 +31,13 @@ class RolloutRecord:
 
     @classmethod
     def of(cls, spec: Spec, log: Log) -> "RolloutRecord":
-        fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved)
+        fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved, hours=log.hours)
         return cls(spec, fleet, measure_noise(log), log.end)
 
     def write(self, folder: Path) -> None:
         fleet, noise = self.fleet, self.noise
-        meta = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
-        meta["unobserved"] = fleet.unobserved
+        meta: dict[str, object] = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
+        meta |= {"unobserved": fleet.unobserved, "hours": fleet.hours}
         arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
         if self.arms is not None:
             arrays["arms"] = self.arms
@@ -59,12 +59,13 @@ def read_record(folder: Path) -> RolloutRecord:
     pairs = {name.removeprefix("neighbours."): each for name, each in arrays.items() if name.startswith("neighbours.")}
     facts = from_lists(meta["facts"])
     assert facts is not None
+    later = {name: meta[name] for name in ("unobserved", "hours") if name in meta}
     fleet = Fleet(
         meta["units"],
         facts,
         arrays["current"],
         Neighbours(**pairs) if pairs else None,
-        unobserved=meta.get("unobserved", {}),
+        **later,
     )
     return RolloutRecord(
         Spec.from_meta(meta["spec"]),

@@ -60,6 +60,7 @@ class Fleet:
     current: Float[np.ndarray, "units knobs"]  # from each unit's last row, usable or not; NaN if never given
     neighbours: Neighbours | None
     unobserved: dict[str, str] = field(default_factory=dict, kw_only=True)  # why the log cannot vouch for these units
+    hours: tuple[int, ...] = field(default=tuple(range(24)), kw_only=True)  # of the day, in which a plan would run
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,12 @@ class Log(Fleet):
         In those rows, `reward` is NaN and `weight` may be 0.
         """
         return self if self.guard_parts is None else replace(self, parts=self.guard_parts)
+
+    def held_for(self, seconds: int | None) -> "Log":
+        """For a plan that runs this long from the log's end, which is what constraints on the hour are held to."""
+        start = self.end + self.utc_offset
+        hours = range(start // 3600, -(-(start + (seconds or 86_400)) // 3600))[:24]
+        return replace(self, hours=tuple(hour % 24 for hour in hours))
 
     def rows(self) -> Rows:
         """Every usable row at once. Reduce `parts` one by one instead where the log may be large."""

@@ -1,15 +1,19 @@
 """What each unit may run next. Every method asks this one object."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 from jaxtyping import Bool, Float, Int
 
-from trimtab.tune.data.frozen import frozen_units
 from trimtab.tune.data.log import Fleet
+from trimtab.tune.data.rules import frozen_units
+from trimtab.tune.spec.constraints import FleetConstraint, groups
 from trimtab.tune.spec.knobs import nearest
 from trimtab.tune.spec.schema import Spec
 
-_CHUNK = 1 << 22
+_CHUNK = 1 << 22  # distances held at once
+_TRIED = 9  # values on the way from a wish back to the current setting: eighths of the move
 
 
 def differs(settings: np.ndarray, current: np.ndarray) -> np.ndarray:
@@ -25,12 +29,6 @@ def components(units: int, first: Int[np.ndarray, " links"], second: Int[np.ndar
     from scipy.sparse.csgraph import connected_components
 
     return connected_components(coo_array((np.ones(len(first)), (first, second)), (units, units)), directed=False)[1]
-
-
-def _groups(names: pl.Series) -> Int[np.ndarray, " units"]:
-    """A unit with no antenna or site named is a group of its own."""
-    number = names.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
-    return np.unique(np.where(number > 0, number, -1 - np.arange(len(number))), return_inverse=True)[1]
 
 
 def over_group(extreme: np.ufunc, group: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -52,7 +50,9 @@ class Allowed:
         self.space = spec.space
         self.current = log.current
         self.max_changes = spec.max_changes
-        self.shared = [_groups(log.facts[k.shared_by]) if k.shared_by else None for k in spec.knobs.values()]
+        self.max_knobs = spec.max_knobs
+        self.constraints = [FleetConstraint(text, spec.space, log.facts, log.hours) for text in spec.constraints]
+        self.shared = [groups(log.facts[k.shared_by]) if k.shared_by else None for k in spec.knobs.values()]
         self.pinned = np.zeros(len(log.units), bool)
         self.pinned_reason: list[str | None] = [None] * len(log.units)
         self.low = np.tile(self.space.low, (len(log.units), 1))
@@ -68,12 +68,17 @@ class Allowed:
             self._narrow(index, spec, log.facts)
         # Pinning a unit holds the knobs that it shares, which can pin others.
         while True:
-            before = self.pinned.sum()
+            pinned = self.pinned.sum()
             self._share()
             if self.space.profiles is not None:
                 self._pin(self.profile_mask().sum(axis=1) == 0, "no profile is within its limits")
-            if self.pinned.sum() == before:
+            if self.pinned.sum() == pinned:
                 break
+        # A value whose hours end, such as sleep at dawn, must go: these units change even at a loss.
+        self.expiring = np.zeros(len(log.units), bool)
+        for rule in (rule for rule in self.constraints if rule.hours):
+            before = FleetConstraint(rule.rule.text, spec.space, log.facts, [(log.hours[0] - 1) % 24])
+            self.expiring |= before.holds_in(self.current) & ~rule.holds_in(self.current) & ~self.pinned
 
     def _pin(self, units: Bool[np.ndarray, " units"], reason: str) -> None:
         for unit in np.flatnonzero(units & ~self.pinned):
@@ -158,36 +163,79 @@ class Allowed:
             fits &= np.array([row.tobytes() in known for row in rows]).reshape(fits.shape)
         return fits
 
-    def _fits(self, settings: np.ndarray) -> np.ndarray:
-        return self.is_within(settings) | ~self.changed(settings)
+    def permits(
+        self,
+        candidates: Float[np.ndarray, "*batch rows knobs"],
+        unit: Int[np.ndarray, " rows"] | None = None,
+        others: Float[np.ndarray, "units knobs"] | None = None,
+    ) -> Bool[np.ndarray, "*batch rows"]:
+        """Whether each candidate meets the constraints and `max_knobs`, or is its unit's current setting.
+
+        The rows are the units in order, or those of `unit`. In a sum, the rest of the group runs `others`, by default
+        its current settings. Ranges and steps are left to `is_within`.
+        """
+        unit = np.arange(len(self.current)) if unit is None else unit
+        moved = differs(candidates, self.current[unit]).sum(axis=-1)
+        fine = moved <= (self.max_knobs or len(self.space))
+        for rule in self.constraints:
+            rows, terms = (
+                candidates.reshape(-1, len(self.space)),
+                rule.terms(self.current if others is None else others),
+            )
+            fine &= rule.holds(rows, np.broadcast_to(unit, moved.shape).ravel(), terms).reshape(moved.shape)
+        return fine | (moved == 0)
+
+    def _fits(self, settings: Float[np.ndarray, "units knobs"]) -> Bool[np.ndarray, " units"]:
+        """All but the agreement on shared knobs. No change may make a unit that stays break a sum."""
+        changed = self.changed(settings)
+        fits = ~changed | (self.is_within(settings) & self.permits(settings, others=settings))
+        for rule in self.constraints:
+            for group in rule.groups:
+                broken = ~changed & ~rule.holds_in(settings) & rule.holds_in(self.current)
+                fits &= ~(changed & over_group(np.maximum, group, broken))
+        return fits
 
     def is_legal(self, settings: Float[np.ndarray, "*batch units knobs"]) -> Bool[np.ndarray, "*batch units"]:
         """Whether each unit may run its setting. A shared knob that moves must end equal across its group."""
         settings = np.asarray(settings, dtype=float)
+        if settings.ndim > 2:
+            return np.array([self.is_legal(each) for each in settings])
         legal = self._fits(settings)
         for index, group in enumerate(self.shared):
-            if group is None:
-                continue
-            for batch in np.ndindex(settings.shape[:-2]):
-                values = settings[batch][:, index]
-                moved = over_group(np.maximum, group, differs(values, self.current[:, index]))
-                legal[batch] &= ~moved | (
-                    over_group(np.minimum, group, values) == over_group(np.maximum, group, values)
-                )
+            if group is not None:
+                values = settings[:, index]
+                agreed = over_group(np.minimum, group, values) == over_group(np.maximum, group, values)
+                legal &= agreed | ~over_group(np.maximum, group, differs(values, self.current[:, index]))
         return legal
 
+    def breach(self, settings: Float[np.ndarray, "units knobs"]) -> str:
+        """A clause that names a rule which changed units break, or nothing."""
+        for rule in self.constraints:
+            if (self.changed(settings) & ~rule.holds_in(settings)).any():
+                return f", given the constraint {rule.rule.text!r}"
+        too_many = differs(settings, self.current).sum(axis=1).max() > (self.max_knobs or len(self.space))
+        return f", given max_knobs = {self.max_knobs}" if too_many else ""
+
     def bundles(self, settings: Float[np.ndarray, "units knobs"] | None = None) -> Int[np.ndarray, " units"]:
-        """A number for each set of units that must change together: under `settings`, or else under any."""
+        """A number for each set of units that must change together: under `settings`, or else under any.
+
+        Any choice of whole bundles from a legal plan is legal.
+        """
+        free = self.low < self.high if settings is None else differs(settings, self.current)
+        ties = [(group, free[:, index]) for index, group in enumerate(self.shared) if group is not None]
+        for rule in (rule for rule in self.constraints if rule.groups and settings is not None):
+            assert settings is not None
+            # A sum ties its group only where it could fail with just the rises, or just the falls.
+            both, everyone = np.array([rule.terms(self.current), rule.terms(settings)]), np.arange(len(settings))
+            needed = [(settings, free.any(axis=1)), (self.current, rule.holds_in(self.current))]
+            safe = np.ones(len(settings), bool)
+            for ends in product((np.min, np.max), repeat=len(rule.groups)):
+                terms = np.array([end(both[:, index], axis=0) for index, end in enumerate(ends)])
+                safe &= np.all([rule.holds(each, everyone, terms) | ~must for each, must in needed], axis=0)
+            ties += [(group, free.any(axis=1) & over_group(np.maximum, group, ~safe)) for group in rule.groups]
         first, second = [np.empty(0, int)], [np.empty(0, int)]
-        for index, group in enumerate(self.shared):
-            if group is None:
-                continue
-            if settings is None:
-                moved = self.low[:, index] < self.high[:, index]
-            else:
-                moved = differs(settings[:, index], self.current[:, index])
-            members = np.flatnonzero(moved)
-            leader = np.zeros(group.max() + 1, int)
+        for group, tied in ties:
+            members, leader = np.flatnonzero(tied), np.zeros(group.max() + 1, int)
             leader[group[members]] = members
             first.append(members)
             second.append(leader[group[members]])
@@ -198,15 +246,19 @@ class Allowed:
     ) -> Float[np.ndarray, "units knobs"]:
         """A plan that can be loaded, from each unit's own wish. Score the result again.
 
-        A group takes the median wish for a knob that it shares. Under the cap, the most gain per change goes first.
+        A wish that breaks a constraint is cut back. A group takes the median wish for a knob that it shares. Under
+        the cap, the most gain per change goes first.
         """
         wishes, gain = self.round(settings), np.nan_to_num(gain)
+        if self.constraints or self.max_knobs:
+            wishes = self._project(wishes, gain)
+            gain = np.where(self.expiring, np.abs(gain).sum() + 1, gain)
         settings = wishes.copy()
         for index, group in enumerate(self.shared):
             if group is not None:
                 settings[:, index] = self._agree(index, group, wishes[:, index], gain)
-        bundle = self.bundles(settings)
-        changed = self.changed(settings) & ~over_group(np.maximum, bundle, ~self._fits(settings))
+        settings = self.without_illegal(settings, self.current)
+        bundle, changed = self.bundles(settings), self.changed(settings)
         if self.max_changes is not None and changed.sum() > self.max_changes:
             size, worth = np.bincount(bundle, changed), np.bincount(bundle, gain * changed)
             taken, room = np.zeros(len(size), bool), self.max_changes
@@ -215,6 +267,59 @@ class Allowed:
                 room -= size[number] * taken[number]
             changed &= taken[bundle]
         return np.where(changed[:, None], settings, self.current)
+
+    def without_illegal(self, settings: np.ndarray, otherwise: np.ndarray) -> Float[np.ndarray, "units knobs"]:
+        """Illegal units, with those that they are tied to, take the settings of `otherwise`, which is legal."""
+        while (illegal := ~self.is_legal(settings)).any():
+            bundle, differing = self.bundles(settings), differs(settings, otherwise).any(axis=1)
+            undone = differing & over_group(np.maximum, bundle, illegal)
+            settings = np.where(undone[:, None], otherwise, settings) if undone.any() else otherwise
+        return settings
+
+    def _project(self, wishes: np.ndarray, gain: np.ndarray) -> Float[np.ndarray, "units knobs"]:
+        """As much of each wish as the constraints let through. Within a sum, the most gain goes first."""
+        if self.is_legal(wishes).all() and not (self.expiring & ~self.changed(wishes)).any():
+            return wishes
+        ties = [group for rule in self.constraints for group in rule.groups]
+        # Whole groups whose wishes fit keep them. In the others, the members take turns.
+        fine = self._fits(wishes) & (self.changed(wishes) | ~self.expiring)
+        turn = np.zeros(len(wishes), int)
+        for group in ties:
+            fine = over_group(np.minimum, group, fine)
+            order = np.lexsort((-gain, group))
+            turn[order] = np.maximum(turn[order], np.arange(len(order)) - np.searchsorted(group[order], group[order]))
+        settings = np.where(fine[:, None], wishes, self.current)
+        waiting = ~fine & (self.changed(wishes) | self.expiring)
+        for number in [*np.unique(turn[waiting])] * (2 if ties else 1):  # a later fall makes room for an earlier rise
+            unit = np.flatnonzero(waiting & (turn == number))
+            settings[unit] = self._nearest_permitted(wishes[unit], unit, settings)
+        return settings
+
+    def _nearest_permitted(self, wish: np.ndarray, unit: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """A greedy descent on the distance to `wish`, by one knob at a time. Profiles are tried whole."""
+        space, best, rows = self.space, others[unit], np.arange(len(unit))
+        now, span = self.current[unit], np.where(space.high > space.low, space.high - space.low, 1)
+
+        def nearest_of(candidates: np.ndarray) -> np.ndarray:
+            listed = space.is_listed(candidates) & (self.low[unit] <= candidates) & (candidates <= self.high[unit])
+            stays = ~differs(candidates, now).any(axis=-1)
+            fine = np.where(stays, ~self.expiring[unit], listed.all(axis=-1) & self.permits(candidates, unit, others))
+            gap = np.where(space.unordered, candidates != wish, (candidates - wish) / span)
+            return candidates[np.where(fine, np.square(gap).sum(axis=-1), np.inf).argmin(axis=0), rows]
+
+        if space.profiles is not None:
+            return nearest_of(np.concatenate([best[None], np.repeat(space.profiles[:, None], len(unit), axis=1)]))
+        best = nearest_of(np.array([best, wish]))
+        for _ in range(len(space)):
+            options = [best]
+            for knob, levels in enumerate(space.levels):
+                ends = (self.low[unit, knob], self.high[unit, knob]) if self.expiring.any() else (now[:, knob],)
+                values = np.concatenate([np.linspace(wish[:, knob], end, _TRIED) for end in ends])
+                for value in values if levels is None else nearest(levels, values):
+                    options.append(np.where(np.arange(len(space)) == knob, value[:, None], best))
+            if np.array_equal(best, best := nearest_of(np.array(options))):
+                break
+        return best
 
     def _agree(self, index: int, group: np.ndarray, wish: np.ndarray, gain: np.ndarray) -> np.ndarray:
         order, size = np.lexsort((wish, group)), np.bincount(group)

@@ -64,8 +64,9 @@ def read_planned(table: Path, record: RolloutRecord) -> StoredPlan:
     allowed = Allowed(spec, fleet)
     if illegal := [fleet.units[unit] for unit in np.flatnonzero(~allowed.is_legal(settings))]:
         raise InputError(
-            f"{table}: the spec does not allow the setting of {listing(illegal, 5)}. Undo the edit, or change the spec "
-            "and plan again. Units that share a knob must change together."
+            f"{table}: the spec does not allow the setting of {listing(illegal, 5)}{allowed.breach(settings)}. "
+            "Undo the edit, or change the spec and plan again. "
+            "Units that share a knob, or a constraint's sum, may have to change together."
         )
     if spec.max_changes is not None and allowed.changed(settings).sum() > spec.max_changes:
         raise InputError(f"{table}: it changes more units than max_changes, {spec.max_changes:,}. Undo the edit.")

@@ -48,7 +48,7 @@ class Exploration:
     def table(self) -> pl.DataFrame:
         """The time, the unit, the knobs to run until the unit's next row, and the `propensity` of that setting."""
         return self._timed(self.times[:-1], self.drawn.settings).with_columns(
-            propensity=pl.Series(self.drawn.propensity.ravel())
+            propensity=pl.Series(self.drawn.propensity.ravel(), nan_to_null=True)
         )
 
     @cached_property

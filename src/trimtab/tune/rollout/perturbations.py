@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trimtab.tune.planning.allowed import Allowed, over_group
+from trimtab.tune.planning.allowed import Allowed, differs, over_group
 from trimtab.tune.planning.results import Curve
 from trimtab.tune.spec.knobs import nearest
 
@@ -37,26 +37,58 @@ def draw_perturbations(
     """
     # A unit whose setting is not legal could not come back to it.
     free = allowed.is_within(allowed.current) & ~allowed.pinned
+    for rule in allowed.constraints:
+        free &= rule.holds_in(allowed.current)
     menus = _profile_menus if allowed.space.profiles is not None else _knob_menus
     options, odds = menus(allowed, free, step, curves)
     worth = sum((each[:, 1:]).sum(axis=1) for each in odds)
     explored = _choose_units(allowed, np.asarray(worth), share, curves is not None, rng)
 
-    settings = np.repeat(allowed.current[None, explored], days + 1, axis=0)
-    propensity = np.ones(settings.shape[:2])
-    rows = np.arange(explored.sum())
-    for number, (values, chances) in enumerate(zip(options, odds, strict=True)):
-        whole = allowed.space.profiles is not None
+    nights, chances = [allowed.current], []
+    odds = [np.where(explored[:, None], each, np.arange(each.shape[1]) == 0) for each in odds]
+    for _ in range(days):
+        settings, chance = draw_night(allowed, nights[-1], options, odds, max_change, rng)
+        nights.append(settings)
+        chances.append(chance)
+    return Perturbations(explored, np.array(nights)[1:, explored], np.array(chances)[:, explored])
+
+
+def draw_night(
+    allowed: Allowed,
+    previous: Float[np.ndarray, "units knobs"],
+    options: list[np.ndarray],
+    odds: list[np.ndarray],
+    max_change: Float[np.ndarray, " knobs"],
+    rng: np.random.Generator,
+) -> tuple[Float[np.ndarray, "units knobs"], Float[np.ndarray, " units"]]:
+    """Legal settings that follow the legal `previous` ones, and their propensities.
+
+    The menus are drawn one after another, each among the options that the limits leave, so the propensity is the
+    product of their chances. It is NaN under a constraint on a sum, where a group's draw may be rejected as a whole.
+    """
+    settings, propensity, rows = previous.copy(), np.ones(len(previous)), np.arange(len(previous))
+    whole, limited = allowed.space.profiles is not None, bool(allowed.constraints or allowed.max_knobs)
+    for number in rng.permutation(len(options)) if limited else range(len(options)):
         knobs, group = (slice(None), None) if whole else (slice(number, number + 1), allowed.shared[number])
-        values, chances = values[explored], chances[explored]
-        for day in range(1, days + 1):
-            near = (np.abs(values - settings[day - 1, :, None, knobs]) <= max_change[knobs] * (1 + 1e-9)).all(axis=2)
-            today = chances * near / (chances * near).sum(axis=1, keepdims=True)
-            luck = rng.random(len(explored))[(np.arange(len(explored)) if group is None else group)[explored]]
-            picked = (today.cumsum(axis=1) <= luck[:, None] * (1 - 1e-12)).sum(axis=1)
-            settings[day, :, knobs] = values[rows, picked]
-            propensity[day] *= today[rows, picked]
-    return Perturbations(explored, settings[1:], propensity[1:])
+        values = options[number]
+        fine = ~(np.abs(values - previous[:, None, knobs]) > max_change[knobs] * (1 + 1e-9)).any(axis=2)
+        if limited:
+            candidates = np.repeat(settings[None], values.shape[1], axis=0)
+            candidates[..., knobs] = values.swapaxes(0, 1)
+            few = differs(candidates, previous).sum(axis=2) <= (allowed.max_knobs or len(allowed.space))
+            fine &= (few & allowed.permits(candidates, others=settings)).T
+            if group is not None:
+                fine = np.column_stack([over_group(np.minimum, group, column) for column in fine.T])
+        chances = odds[number] * fine
+        total = chances.sum(axis=1)
+        luck = rng.random(len(rows))[rows if group is None else group] * total * (1 - 1e-12)
+        drawing = np.flatnonzero(total > 0)
+        picked = (chances.cumsum(axis=1) <= luck[:, None]).sum(axis=1)[drawing]
+        drawn = settings.copy()
+        drawn[drawing, knobs] = values[drawing, picked]
+        propensity[drawing] *= chances[drawing, picked] / total[drawing]
+        settings = allowed.without_illegal(drawn, settings) if limited else drawn
+    return settings, propensity * (np.nan if any(rule.groups for rule in allowed.constraints) else 1)
 
 
 def _choose_units(

@@ -143,7 +143,9 @@ def split_fleet(
     seed: int,
 ) -> Trial:
     """`draw_trial` for any legal settings, with the gain that is promised for each unit and for the fleet."""
-    fleet, allowed = record.fleet, Allowed(record.spec, record.fleet)
+    fleet, allowed = record.fleet, Allowed(record.spec, replace(record.fleet, hours=tuple(range(24))))
+    if not allowed.is_legal(settings).all():
+        raise InputError(f"A trial runs for whole days, and this plan may not{allowed.breach(settings)}.")
     clusters = cluster(allowed.bundles(settings), fleet.neighbours, wanted_clusters(len(fleet.units)))
     if clusters.max() + 1 < 2 * FEWEST_PER_ARM:
         raise InputError(

@@ -89,6 +89,10 @@ class Expression:
                 return pl.when(*(value.is_not_null() for value in values)).then(_EXTREMES[name](values))
         raise self._refuse(node, f"a number; use columns, + - * / ** and {', '.join([*_FUNCTIONS, *_EXTREMES])}")
 
+    def _text(self, name: str, word: str) -> pl.Expr:
+        """The column that is compared with `word`."""
+        return pl.col(name).fill_null("")
+
     def _condition(self, node: ast.AST) -> pl.Expr:
         match node:
             case ast.BoolOp(op=op, values=values):
@@ -107,7 +111,7 @@ class Expression:
             case ast.Eq() | ast.NotEq(), ast.Constant(value=str(text)) if name := self._name(left):
                 self.texts.append(name)
                 self.words.append((name, text.strip()))
-                return _OPERATORS[type(op)](pl.col(name).fill_null("").str.to_lowercase(), text.strip().lower())
+                return _OPERATORS[type(op)](self._text(name, text.strip()).str.to_lowercase(), text.strip().lower())
             case _ if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._finite(left), self._finite(right))
         raise self._refuse(right, "a list such as ['a', 'b']")

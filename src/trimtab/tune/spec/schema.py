@@ -24,6 +24,7 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import suggest
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.spec import CommonSpec, Strict, read_spec
+from trimtab.tune.spec.constraints import HOUR, Constraint
 from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob, Knobs
 from trimtab.tune.spec.method import Method
@@ -171,6 +172,8 @@ class Spec(CommonSpec):
     frozen: list[Annotated[str, BeforeValidator(str)]] = Field(default_factory=list)
     frozen_where: Condition | None = None
     max_changes: int | None = Field(default=None, ge=0)
+    max_knobs: int | None = Field(default=None, ge=1)
+    constraints: Annotated[list[Annotated[str, AfterValidator(lambda text: Constraint(text).text)]], Several] = []  # noqa: RUF012
     served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
     export: Export = Export()
     method: Method = Field(default_factory=lambda: Method.model_validate({}))
@@ -195,6 +198,8 @@ class Spec(CommonSpec):
                 raise ValueError(
                     f"'{name}' is a column of the output, so no unit or knob can have that name; rename it"
                 )
+        for text in self.constraints:
+            Constraint(text).check_knobs(Knobs.of(self.knobs))
         if self.time in self.column_kinds():
             raise ValueError(f"the time, '{self.time}', has another use too; pick rows by skip_days or hours")
         for name in self.fact_kinds():
@@ -289,6 +294,9 @@ class Spec(CommonSpec):
         knobs = self.knobs.values()
         texts = self.object_columns() + [knob.shared_by for knob in knobs if knob.shared_by]
         numbers = [name for knob in knobs for name in (knob.min_column, knob.max_column) if name]
+        for rule in map(Constraint, self.constraints):
+            numbers += [name for name in rule.numbers if name not in (HOUR, *self.knobs)]
+            texts += [name for name in rule.texts if name not in self.knobs]
         used = _kinds(numbers, texts, [self.frozen_where] if self.frozen_where else [])
         kinds: dict[str, Kind] = {name: used.get(name, "auto") for name in [*self.static, *used]}
         kinds.pop(self.unit_name, None)
