@@ -27,6 +27,8 @@ def init(
     time: Annotated[str | None, typer.Option(help="The time's column, where the guess is wrong.")] = None,
     timezone: Annotated[str, typer.Option(help="Of times that are written without one.")] = "UTC",
     date_order: Annotated[str | None, typer.Option(help="day_first or month_first, for 01/02/2026.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of files that are not Unicode, such as gbk or cp1250.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, . or , for 1,234.")] = None,
 ) -> None:
     """Draft a commented spec from a log's columns."""
     with progress("Reading the log"):
@@ -40,10 +42,14 @@ def init(
             time=time,
             timezone=timezone,
             date_order=date_order,
+            encoding=encoding,
+            decimal=decimal,
             folder=out.parent,
         )
         draft.write(out)
     roles = draft.roles
+    say(draft.extent)
+    print_reading({}, draft.notes)
     say(f"Wrote {out}. Knobs: {len(roles.knobs)}. Static facts: {len(roles.static)}. Counters: {len(roles.counters)}.")
     say(f"Next, {', then '.join([*draft.to_do, 'run `trimtab tune check`'])}.")
 
@@ -139,7 +145,8 @@ def export(
     plan: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a plan or of a trial.")],
     out: Folder,
     current: Annotated[
-        Path | None, typer.Option(help="The live settings, as a table or a bulk CM dump, to check the plan against.")
+        Path | None,
+        typer.Option(help="The live settings, as a table, or a bulk CM or RAML dump, to check the plan against."),
     ] = None,
     spec: Annotated[
         Path | None, typer.Option(help="A spec with object and attribute names, if the plan's had none.")
@@ -148,7 +155,7 @@ def export(
         bool, typer.Option("--skip-refused", help="Leave out units whose live setting has moved, instead of stopping.")
     ] = False,
 ) -> None:
-    """Write only what changes, as a list and as bulk CM XML, with the exact rollback."""
+    """Write only what changes, as a list and as bulk CM, RAML or MML, with the exact rollback."""
     with progress("Listing the changes"):
         result = tune.export_changes(plan, current, spec=spec, skip_refused=skip_refused)
         result.write(out)
@@ -156,7 +163,7 @@ def export(
     if len(result.refused):
         say(f"Refused {len(result.refused):,} of the units: see {out / 'refused.csv'}")
     print_reading({}, result.notes)
-    say(f"Wrote {', '.join(['changes.csv', 'rollback.csv', *result.xml])} in {out}")
+    say(f"Wrote {', '.join(['changes.csv', 'rollback.csv', *result.files])} in {out}")
 
 
 def register(app: typer.Typer) -> None:

@@ -19,16 +19,17 @@ def is_xml(path: str | os.PathLike[str]) -> bool:
     return ".xml" in [suffix.lower() for suffix in Path(path).suffixes[-2:]]
 
 
-def iter_events(path: str | os.PathLike[str]) -> Iterator[tuple[str, Element]]:
-    """("start", element) and ("end", element) through a file that may be gzip or zip. Tags have no namespace.
+def iter_events(path: str | os.PathLike[str], namespaces: bool = False) -> Iterator[tuple[str, Element]]:
+    """("start", element) and ("end", element) through a file that may be gzip or zip.
 
-    An element's text and children are whole at its end. Call `clear` on it then to keep memory flat.
+    Tags lose their namespace, unless `namespaces` is set. An element's text and children are whole at its end.
+    Call `clear` on it then to keep memory flat.
     """
     for name, data in unpack(Path(path)):
         depth = 0
         for event, element in _parse(name, data):
             if event == "start":
-                element.tag = element.tag.rpartition("}")[2]
+                element.tag = element.tag if namespaces else element.tag.rpartition("}")[2]
                 depth += 1
                 if depth > MAX_XML_DEPTH:
                     raise InputError(f"{name}: elements nest more than {MAX_XML_DEPTH} deep. Is this the right file?")

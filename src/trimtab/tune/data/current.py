@@ -1,4 +1,4 @@
-"""The live settings, from a table or a bulk CM dump."""
+"""The live settings, from a table or a dump in bulk CM or RAML."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def read_current(
     """Each unit's values, and which of them `source` gives. A given value is NaN if it is none of the choices."""
     name = "the current settings"
     if files := xml_files(source):
-        from trimtab.tune.data.vendors.bulk_cm import read_dump
+        from trimtab.tune.data.vendors.configuration import read_dump
 
         source, name = read_dump(files, spec, fleet), str(files[0])
     columns = [Column(spec.unit_name, "text", required=spec.unit is not None), *spec.space.columns()]

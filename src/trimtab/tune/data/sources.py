@@ -50,6 +50,7 @@ def open_rows(source: Any, columns: list[Column], spec: Spec, unit: str | None, 
         counters = read_counters(files, unit or spec.unit_name, time, wanted, spec.timezone, spec.xml_unit)
         name = str(files[0]) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
         period, table = counters.period, scan_table(counters.frame, columns, spec, key, name=name)
+        table.notes.extend(counters.notes)
         if counters.suspect:
             table.notes.append(f"{name}: {counters.suspect:,} values that are marked suspect were left out.")
     else:

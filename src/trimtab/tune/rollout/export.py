@@ -1,8 +1,7 @@
-"""What changes, as a list and as bulk CM XML, with its exact rollback."""
+"""What changes, as a list and in the vendor's format, with its exact rollback."""
 
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,8 @@ from trimtab.io.tables.names import listing, quote
 from trimtab.io.tables.write import write_csv
 from trimtab.tune.data.current import read_current
 from trimtab.tune.data.handover import RolloutRecord, read_record
-from trimtab.tune.data.vendors.bulk_cm import write_changes
+from trimtab.tune.data.sources import xml_files
+from trimtab.tune.data.vendors.configuration import write_changes
 from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.plan import Plan
 from trimtab.tune.planning.allowed import Allowed, differs, over_group
@@ -38,20 +38,11 @@ class Export:
     rollback: pl.DataFrame
     refused: pl.DataFrame  # `unit` and `reason`
     notes: list[str]
+    files: dict[str, bytes]  # the changes and the rollback for the network, by name; empty if the spec names no objects
 
-    @cached_property
+    @property
     def xml(self) -> dict[str, bytes]:
-        """The changes and the rollback as bulk CM files, by name. Empty where the spec names no objects."""
-        spec, fleet = self.record.spec, self.record.fleet
-        if not spec.names_objects:
-            return {}
-        position = {unit: index for index, unit in enumerate(fleet.units)}
-        return {
-            name: write_changes(
-                [(position[unit], knob, new) for unit, knob, _, new in table.rows()], spec, fleet, self.record.end
-            )
-            for name, table in (("changes.xml", self.changes), ("rollback.xml", self.rollback))
-        }
+        return {name: content for name, content in self.files.items() if name.endswith(".xml")}
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         with new_folder(folder, FOLDER_KIND) as staged:
@@ -59,7 +50,7 @@ class Export:
             write_csv(self.rollback, staged / "rollback.csv")
             if len(self.refused):
                 write_csv(self.refused, staged / "refused.csv")
-            for name, content in self.xml.items():
+            for name, content in self.files.items():
                 (staged / name).write_bytes(content)
 
 
@@ -109,13 +100,17 @@ def export_changes(
         due &= ~tied
         if names := [fleet.units[unit] for unit in np.flatnonzero(done)]:
             notes.append(f"{len(names):,} units run the plan already (the rollback has them): {listing(names, 3)}.")
-    if not record.spec.names_objects:
-        notes.append("No bulk CM file is written, as the spec names no `object` in [export].")
     assert not differs(new, old)[np.isnan(old)].any(), "a change from an unknown value has no rollback"
     changes = list_changes(record.spec, fleet.units, old, np.where((due & ~done)[:, None], new, old))
     rollback = list_changes(record.spec, fleet.units, np.where(due[:, None], new, old), old)
     refused = pl.DataFrame(sorted(reasons.items()), {"unit": pl.String, "reason": pl.String}, orient="row")
-    return Export(record, changes, rollback, refused, notes)
+    position = {unit: index for index, unit in enumerate(fleet.units)}
+    lists = {
+        name: [(position[unit], knob, value) for unit, knob, _, value in table.rows()]
+        for name, table in (("changes", changes), ("rollback", rollback))
+    }
+    files, remarks = write_changes(lists, record.spec, record.fleet, record.end, xml_files(current))
+    return Export(record, changes, rollback, refused, notes + remarks, files)
 
 
 def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:

@@ -14,11 +14,10 @@ import tomli_w
 
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_file
-from trimtab.io.tables.files import find_files
 from trimtab.io.tables.names import listing, squash, suggest
 from trimtab.io.tables.read import read_all
 from trimtab.io.tables.spec import CommonSpec, check_spec
-from trimtab.tune.data.sources import xml_files
+from trimtab.tune.data.sample import read_sample
 from trimtab.tune.rollout.roles import Roles, guess_roles
 from trimtab.tune.rollout.side_roles import guess_settings, unit_column
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from trimtab.tune.model import Source
 
 _MOST_VALUES = 40
-_ENOUGH_BYTES = 300_000_000
 _USERS = re.compile(r"(^|[^a-z])(users|ues|subscribers)$|rrc.?conn.?(mean|avg)", re.IGNORECASE)
 _REWARD = re.compile(r"throughput|thp|reward|bits.?per|rate$", re.IGNORECASE)
 # The one name that states its own goal. A "rate" may be one of drops, and a "throughput_time" is a delay.
@@ -39,6 +37,8 @@ class Draft:
     text: str
     roles: Roles
     to_do: list[str]  # what the spec still lacks
+    extent: str  # how many units and rows were found
+    notes: list[str]
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """A spec is edited by hand, so one that exists is never replaced."""
@@ -57,15 +57,19 @@ def draft_spec(
     time: str | None = None,
     timezone: str = "UTC",
     date_order: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
     folder: str | os.PathLike[str] = ".",
 ) -> Draft:
     """Guess each column's role. `settings` are snapshots or change logs, and `folder` is where the spec will be."""
-    options = check_spec({"timezone": timezone, "date_order": date_order}, CommonSpec, "The options")
+    given = {"date_order": date_order, "encoding": encoding, "decimal": decimal}
+    options = check_spec({"timezone": timezone, **given}, CommonSpec, "The options")
     if goal not in (None, "max", "min"):
         raise InputError(f"The goal is '{goal}'. Use max or min.")
     goal = goal or ("max" if _THROUGHPUT.fullmatch(squash(reward or "")) else None)
-    frame, name, unit, time = _read(log, options, unit, time)
-    roles = guess_roles(frame, name, unit, time)
+    sample = read_sample(log, options, unit, time)
+    frame, name = sample.frame, sample.name
+    roles = guess_roles(frame, name, sample.unit, sample.time)
     units = frame[roles.unit].drop_nulls().unique() if roles.unit else None
     apart = guess_settings(list(map(str, settings)), units, options)
     seen = {knob: frame[knob] for knob in roles.knobs} | {knob: apart.seen(knob) for knob in apart.values}
@@ -90,9 +94,10 @@ def draft_spec(
             names[:] = [each for each in names if each != reward]
 
     lines = _comment("Drafted by `trimtab tune init`. Each role is a guess: read it through, then run `tune check`.")
-    lines += ["", _key("unit", roles.unit) if roles.unit else "# The log is of one unit.", _key("time", roles.time)]
+    lines += ["", _key("unit", roles.unit) if roles.unit else "# The log is of one unit."]
+    lines += [_key(key, value) for key, value in ({"time": roles.time} | sample.keys).items()]
     lines += [_key("timezone", timezone) + "  # of times that are written without one"]
-    lines += [_key("date_order", date_order)] if date_order else []
+    lines += [_key(key, value) for key, value in given.items() if value]
     lines += [
         "",
         *_comment("The same in all of a unit's rows. Make a knob of any that you can set."),
@@ -124,33 +129,8 @@ def draft_spec(
     if not roles.knobs:
         to_do.append("add the knobs, or draft again with --settings")
         lines += ["", "# [knobs.tilt]", "# min = 0", "# max = 12", "# step = 1"]
-    return Draft("\n".join(lines) + "\n", roles, to_do)
-
-
-def _read(
-    log: "Source", options: CommonSpec, unit: str | None, time: str | None
-) -> tuple[pl.DataFrame, str, str | None, str | None]:
-    if all(isinstance(each, str | Path) for each in (log if isinstance(log, list | tuple) else [log])):
-        # Roles and values show in a part of a large log, spread over its files.
-        paths = find_files(log)
-        stride = 1 + sum(path.stat().st_size for path in paths) // _ENOUGH_BYTES
-        log = paths[:: max(1, min(stride, len(paths) // 2))]
-    if files := xml_files(log):
-        from trimtab.tune.data.vendors.pm_xml import likely_class, read_counters
-
-        unit, time = unit or likely_class(files[0]), time or "time"
-        frame = read_counters(files, unit, time, None, options.timezone, None).frame
-        kept = [
-            cells
-            for cells in frame
-            if cells.name in (unit, time) or (cells.dtype != pl.String and "[" not in cells.name)
-        ]
-        return pl.DataFrame(kept), str(files[0]), unit, time
-    table = read_all(log, options)
-    if not any(kind == pl.Datetime for kind in table.frame.dtypes):
-        for note in (each for each in table.notes if "date_order" in each):
-            raise InputError(f"{note} Here, pass --date-order.")
-    return table.frame, table.name, unit, time
+    extent = sample.extent(1 if units is None else len(units))
+    return Draft("\n".join(lines) + "\n", roles, to_do, extent, sample.notes)
 
 
 def _comment(text: str) -> list[str]:

@@ -28,7 +28,7 @@ from trimtab.tune.spec.constraints import HOUR, Constraint
 from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob, Knobs
 from trimtab.tune.spec.method import Method
-from trimtab.tune.spec.objects import PLACEHOLDER, check_template
+from trimtab.tune.spec.objects import PLACEHOLDER, ExportSpec
 
 PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
 
@@ -128,16 +128,6 @@ class RowFilter(Strict):
     busy_by: str | None = None
 
 
-class Export(Strict):
-    """Where units live in the network's object tree."""
-
-    object: Annotated[str, AfterValidator(check_template)] | None = None
-    namespace: str = "http://www.3gpp.org/ftp/specs/archive/32_series/32.765#eutranNrm"
-    vendor_namespace: str = "urn:trimtab:vendor"
-    vendor_format: str = "1.0"
-    dn_prefix: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class _Loaded:
     """The side files' contents."""
@@ -175,7 +165,7 @@ class Spec(CommonSpec):
     max_knobs: int | None = Field(default=None, ge=1)
     constraints: Annotated[list[Annotated[str, AfterValidator(lambda text: Constraint(text).text)]], Several] = []  # noqa: RUF012
     served_tolerance: FiniteFloat = Field(0.01, ge=0, le=1)
-    export: Export = Export()
+    export: ExportSpec = ExportSpec()
     method: Method = Field(default_factory=lambda: Method.model_validate({}))
 
     _loaded: _Loaded | None = PrivateAttr(None)
@@ -254,10 +244,6 @@ class Spec(CommonSpec):
         return self._side.schedule
 
     @property
-    def names_objects(self) -> bool:
-        return bool(self.export.object or any(knob.object for knob in self.knobs.values()))
-
-    @property
     def measures(self) -> list[tuple[str, Measure]]:
         """The reward, and then each guardrail, with their names."""
         return [(self.reward.name, self.reward), *self.guardrails.items()]
@@ -277,7 +263,7 @@ class Spec(CommonSpec):
         return names if table is None else names.join(table, self.unit_name, "left", maintain_order="left")
 
     def object_columns(self) -> list[str]:
-        templates = [self.export.object, *(knob.object for knob in self.knobs.values())]
+        templates = [self.export.object, self.export.element, *(knob.object for knob in self.knobs.values())]
         return [name for template in templates for name in PLACEHOLDER.findall(template or "")]
 
     def measured_columns(self) -> list[str]:

@@ -1,184 +1,184 @@
-"""Configuration as 3GPP TS 32.615 bulk CM XML: reading a dump, and writing changes."""
+"""Configuration as 3GPP bulk CM XML (TS 32.616, and TS 32.615 before it): reading a dump, and writing changes."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import polars as pl
-
 from trimtab.errors import InputError
-from trimtab.io.tables.names import quote
-from trimtab.io.tables.xml import iter_events
-from trimtab.tune.data.log import Fleet
-from trimtab.tune.spec.objects import PLACEHOLDER, XML_NAME, Name, check_attribute, fill
-from trimtab.tune.spec.schema import Spec
+from trimtab.io.tables.names import listing, quote
+from trimtab.tune.data.vendors.updates import ManagedObject, ObjectIndex, Updates
+from trimtab.tune.spec.objects import ExportSpec, Name, show_name
 
-_CONFIG = "http://www.3gpp.org/ftp/specs/archive/32_series/32.615#configData"
-_GENERIC = "http://www.3gpp.org/ftp/specs/archive/32_series/32.625#genericNrm"
-_GENERIC_CLASSES = {"subnetwork", "mecontext", "managedelement", "managementnode"}
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+ROOT = "bulkCmConfigDataFile"
+_ARCHIVE = "http://www.3gpp.org/ftp/specs/archive/"
+_TOP_CLASSES = ("subnetwork", "mecontext", "managedelement")
 
 
-def _template(spec: Spec, knob: str) -> str | None:
-    return spec.knobs[knob].object or spec.export.object
+@dataclass(frozen=True)
+class _Schema:
+    prefix: str
+    standard: str  # that defines it today
+    older: str  # that defined it at the time of TS 32.615
+    classes: str  # a pattern
 
 
-def _object(template: str, spec: Spec, fleet: Fleet, unit: int) -> Name | None:
-    """None where a column that the name needs is empty."""
-    columns = {
-        name: fleet.units[unit] if name == spec.unit_name else fleet.facts[name][unit]
-        for name in PLACEHOLDER.findall(template)
-    }
-    return None if None in columns.values() else fill(template, columns)
+# The last that matches a class is its schema.
+_SCHEMAS = {
+    "configData": _Schema("", "32.616", "32.615", ""),
+    "eutranNrm": _Schema("en", "28.659", "32.765", ".*"),
+    "genericNrm": _Schema(
+        "xn", "28.623", "32.625", "SubNetwork|MeContext|ManagedElement|ManagementNode|IRPAgent|vsData.*"
+    ),
+    "nrNrm": _Schema("nn", "28.541", "28.541", "GNB.*Function|NR(Cell|Sector|Freq).*|BWP|EP_(E1|F1|X2|Xn|Ng|S1U).*"),
+    "genericRanNrm": _Schema("gr", "28.663", "32.796", "(Antenna|SectorEquipment|Tma|CommonBS)Function|GSMCellPart"),
+    "utranNrm": _Schema("un", "28.653", "32.645", "(Rnc|NodeB)Function|Utran.*|IubLink"),
+    "geranNrm": _Schema("gn", "28.656", "32.655", "BssFunction|BtsSiteMgr|GsmCell|GsmRelation"),
+    "sonPolicyNrm": _Schema("sp", "28.629", "32.526", "SON.*|.*ESPolicies|EUtranCellSON|EnergySavingProperties"),
+}
+_VERSIONS = {"3gpp": "32.616 V15.0", "3gpp-32.615": "32.615 V9.2", "ericsson": "32.615 V4.5"}
+# Classes that the standards do not allow straight under a managed element.
+_PARENTS = {
+    "eutrancellfdd": "ENBFunction",
+    "eutrancelltdd": "ENBFunction",
+    "nrcelldu": "GNBDUFunction",
+    "nrsectorcarrier": "GNBDUFunction",
+    "bwp": "GNBDUFunction",
+    "nrcellcu": "GNBCUCPFunction",
+}
 
 
-def _show(name: Name) -> str:
-    return ",".join(f"{kind}={identity}" for kind, identity in name)
-
-
-def _folded(name: Name) -> Name:
-    return tuple((kind.lower(), identity) for kind, identity in name)
-
-
-def read_dump(paths: Sequence[Path], spec: Spec, fleet: Fleet) -> pl.DataFrame:
-    """Each unit's knobs as text, null where the dump has none. With no `object`, a unit is found by its id."""
-    attributes = {knob: (details.attribute or knob).lower() for knob, details in spec.knobs.items()}
-    found: dict[tuple[str, str], list[tuple[Name, str]]] = defaultdict(list)
-    for path in paths:
-        for name, attribute, value in _attributes(path):
-            if attribute.lower() in attributes.values():
-                found[name[-1][1], attribute.lower()].append((name, value))
-    columns: dict[str, list[str | None]] = {knob: [] for knob in spec.knobs}
-    for knob, attribute in attributes.items():
-        template = _template(spec, knob)
-        # Objects such as Antenna=1 repeat on every site, so look them up by the whole name.
-        index: dict[Name, list[tuple[Name, str]]] = defaultdict(list)
-        for (identity, other), matches in found.items():
-            for name, value in matches if other == attribute else []:
-                for tail in [_folded(name[start:]) for start in range(len(name))] if template else [(("", identity),)]:
-                    index[tail].append((name, value))
-        for unit, text in enumerate(fleet.units):
-            wanted = _object(template, spec, fleet, unit) if template else (("", text),)
-            matches = index.get(_folded(wanted or ()), [])
-            if len({value for _, value in matches}) > 1:
-                raise InputError(
-                    f"{paths[0]}: unit {quote(text)} has several values of {quote(knob)}, in {_show(matches[0][0])} "
-                    f"and {_show(matches[-1][0])}. Give its whole name as `object` in the spec's [export]."
-                )
-            columns[knob].append(matches[0][1] if matches else None)
-    frame = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
-    for knob, attribute in attributes.items():
-        if frame[knob].null_count() == len(frame):
-            raise InputError(
-                f"{paths[0]}: no unit's object has the attribute {quote(spec.knobs[knob].attribute or attribute)}. "
-                f"Check `attribute` in [knobs.{knob}] and `object` in [export]."
-            )
-    return frame.insert_column(0, pl.Series(spec.unit_name, fleet.units))
-
-
-def _attributes(path: Path) -> Iterator[tuple[Name, str, str]]:
-    """Each object's name, with each attribute and its value. A vendor's container has its `vsDataType` as its class."""
-    objects: list[tuple[str, str]] = []
-    inside, is_dump = 0, False
-    for event, node in iter_events(path):
-        is_dump |= node.tag == "bulkCmConfigDataFile"
-        if not is_dump:
-            raise InputError(f"{path}: this XML starts with <{node.tag}>, so it is not a bulk CM file.")
-        if node.tag == "attributes":
+def read_objects(events: Iterator[tuple[str, Element]]) -> Iterator[ManagedObject]:
+    """The objects that have attributes. A vendor's container has its `vsDataType` as its class."""
+    name: list[tuple[str, str]] = []
+    inside = 0
+    for event, node in events:
+        tag = _local(node)
+        if tag == "attributes":
             inside += 1 if event == "start" else -1
-            if event == "end" and objects and not inside:
+            if event == "end" and name and not inside:
                 holder = node
-                if kind := node.findtext("vsDataType", "").strip():
-                    objects[-1] = (kind, objects[-1][1])
-                    holder = next((child for child in node if child.tag.lower() == kind.lower()), node)
-                yield from ((tuple(objects), attribute, value) for attribute, value in _leaves(holder, ""))
+                if kind := node.findtext("{*}vsDataType", "").strip():
+                    name[-1] = (kind, name[-1][1])
+                    holder = next((child for child in node if _local(child).lower() == kind.lower()), node)
+                yield ManagedObject(tuple(name), list(_leaves(holder, "")), node)
         elif "id" in node.attrib and not inside:
             if event == "start":
-                objects.append((node.tag, node.attrib["id"].strip()))
+                name.append((tag, node.attrib["id"].strip()))
             else:
-                objects.pop()
+                name.pop()
                 node.clear()
+
+
+def can_place(name: Name) -> bool:
+    """Whether a file can begin with the first part of `name`."""
+    return name[0][0].lower() in _TOP_CLASSES
+
+
+def with_parents(name: Name, dump: ObjectIndex | None) -> Name:
+    """`name` with any function that the standard puts between a managed element and a cell: the dump's, or else 1."""
+    for at in range(1, len(name)):
+        if name[at - 1][0].lower() == "managedelement" and (parent := _PARENTS.get(name[at][0].lower())):
+            found = dump.find(name) if dump else []
+            return (*name[:at], (parent, dict(found[0].name).get(parent, "1") if found else "1"), *name[at:])
+    return name
+
+
+def write_updates(updates: Updates, export: ExportSpec, dump: ObjectIndex | None, stamp: int) -> bytes:
+    """A file that makes the updates. An object with none is only named."""
+    dialect = export.format or "3gpp"
+    root = Element(ROOT)
+    header = SubElement(
+        root, "fileHeader", fileFormatVersion=export.version or _VERSIONS[dialect], senderName="Trimtab"
+    )
+    if dialect == "ericsson":
+        header.set("vendorName", "Ericsson")
+    prefix = export.dn_prefix or ("Undefined" if dialect == "ericsson" else None)
+    nodes: dict[Name, Element] = {}
+    for name, values in updates.items():
+        for depth in range(1, len(name) + 1):
+            if name[:depth] not in nodes:
+                # A configData holds one root.
+                above = nodes[name[: depth - 1]] if depth > 1 else SubElement(root, "configData")
+                if depth == 1 and prefix:
+                    above.set("dnPrefix", prefix)
+                nodes[name[:depth]] = _add_object(above, name[:depth], export, dump, name[:depth] in updates)
+        if values:
+            _update(nodes[name], values)
+    SubElement(root, "fileFooter", dateTime=datetime.fromtimestamp(stamp, UTC).isoformat())
+    used = {node.tag.rpartition(":")[0] for node in root.iter()}
+    root.attrib = {f"xmlns:{each}".rstrip(":"): uri for each, uri in _namespaces(export).items() if each in used}
+    indent(root)
+    return tostring(root, encoding="UTF-8", xml_declaration=True) + b"\n"
+
+
+def _namespaces(export: ExportSpec) -> dict[str, str]:
+    if unknown := export.namespaces.keys() - _SCHEMAS.keys():
+        raise InputError(f"[export]: `namespaces` has {listing(unknown)}. The schemas are {listing(_SCHEMAS)}.")
+    namespaces = {}
+    for name, schema in _SCHEMAS.items():
+        number = schema.older if export.format == "3gpp-32.615" else schema.standard
+        usual = f"{name}.xsd" if export.format == "ericsson" else f"{_ARCHIVE}{number[:2]}_series/{number}#{name}"
+        shared = export.namespace if schema.prefix not in ("", "xn") else None
+        namespaces[schema.prefix] = export.namespaces.get(name) or shared or usual
+    vendor = "EricssonSpecificAttributes.xsd" if export.format == "ericsson" else "urn:trimtab:vendor"
+    return namespaces | {"vs": export.vendor_namespace or vendor}
+
+
+def _add_object(above: Element, name: Name, export: ExportSpec, dump: ObjectIndex | None, updated: bool) -> Element:
+    kind, identity = name[-1]
+    if kind.lower().startswith("vsdata"):  # a container must say what it is, even where only its children change
+        node = SubElement(above, "xn:VsDataContainer", id=identity)
+        described = SubElement(node, "xn:attributes")
+        SubElement(described, "xn:vsDataType").text = kind
+        usual = "EricssonSpecificAttributes" if export.format == "ericsson" else "1.0"
+        SubElement(described, "xn:vsDataFormatVersion").text = export.vendor_format or usual
+        SubElement(described, f"vs:{kind}")
+        return node
+    prefix = [each.prefix for each in _SCHEMAS.values() if re.fullmatch(each.classes, kind, re.IGNORECASE)][-1]
+    node = SubElement(above, f"{prefix}:{kind}", id=identity)
+    # The schemas demand the attributes of an NR object even where only its children change.
+    if export.whole_objects and (updated or prefix == "nn"):
+        found = dump.find(name) if dump else []
+        if len(found) != 1 or found[0].node is None:
+            raise InputError(
+                f"[export]: whole_objects needs {quote(show_name(name))} in a bulk CM dump, once. Pass --current."
+            )
+        _copy(found[0].node, node)
+    return node
+
+
+def _update(node: Element, values: dict[str, str]) -> None:
+    node.set("modifier", "update")
+    tag = f"{node.tag.partition(':')[0]}:attributes"
+    if not len(node) or node[0].tag != tag:
+        node.insert(0, Element(tag))
+    holder = node[0][-1] if node.tag == "xn:VsDataContainer" else node[0]
+    for attribute, value in values.items():
+        leaf = holder
+        for member in attribute.split("."):
+            found = [child for child in leaf if child.tag.partition(":")[2].lower() == member.lower()]
+            leaf = found[0] if found else SubElement(leaf, f"{leaf.tag.partition(':')[0]}:{member}")
+        leaf.text = value
+
+
+def _copy(source: Element, parent: Element) -> None:
+    """Into the namespaces of the file that is being written."""
+    schema = _SCHEMAS.get(re.sub(r"^.*[#{]|(\.xsd)?}.*", "", source.tag))
+    node = SubElement(parent, f"{schema.prefix}:{_local(source)}" if schema else source.tag)
+    node.text = None if len(source) else source.text
+    for child in source:
+        _copy(child, node)
+
+
+def _local(node: Element) -> str:
+    return node.tag.rpartition("}")[2]
 
 
 def _leaves(parent: Element, prefix: str) -> Iterator[tuple[str, str]]:
     for child in parent:
         if len(child):
-            yield from _leaves(child, f"{prefix}{child.tag}.")
+            yield from _leaves(child, f"{prefix}{_local(child)}.")
         elif text := (child.text or "").strip():
-            yield prefix + child.tag, text
-
-
-def write_changes(changes: Sequence[tuple[int, str, str]], spec: Spec, fleet: Fleet, stamp: int) -> bytes:
-    """A file that sets each (unit, knob, value), and nothing else."""
-    namespaces = {"": _CONFIG, ":xn": _GENERIC, ":en": spec.export.namespace, ":vs": spec.export.vendor_namespace}
-    root = Element("bulkCmConfigDataFile", {f"xmlns{prefix}": address for prefix, address in namespaces.items()})
-    SubElement(root, "fileHeader", fileFormatVersion="32.615 V9.2", senderName="Trimtab")
-    nodes: dict[Name, Element] = {(): SubElement(root, "configData")}
-    if spec.export.dn_prefix:
-        nodes[()].set("dnPrefix", spec.export.dn_prefix)
-    holders: dict[Name, Element] = {}
-    for name, values in _by_object(changes, spec, fleet).items():
-        for depth, (kind, identity) in enumerate(name, 1):
-            if name[:depth] not in nodes:
-                vendor = kind.lower().startswith("vsdata")
-                tag = "xn:VsDataContainer" if vendor else f"{'xn' if kind.lower() in _GENERIC_CLASSES else 'en'}:{kind}"
-                node = nodes[name[:depth]] = SubElement(nodes[name[: depth - 1]], tag, id=identity)
-                if vendor:  # a container must say what it is, even where only its children change
-                    described = SubElement(node, "xn:attributes")
-                    SubElement(described, "xn:vsDataType").text = kind
-                    SubElement(described, "xn:vsDataFormatVersion").text = spec.export.vendor_format
-                    holders[name[:depth]] = SubElement(described, f"vs:{kind}")
-        nodes[name].set("modifier", "update")
-        if name not in holders:
-            holders[name] = Element(f"{nodes[name].tag.partition(':')[0]}:attributes")
-            nodes[name].insert(0, holders[name])
-        for attribute, value in values.items():
-            node = holders[name]
-            for member in attribute.split("."):
-                tag = f"{node.tag.partition(':')[0]}:{member}"
-                existing = [child for child in node if child.tag == tag] if "." in attribute else []
-                node = existing[0] if existing else SubElement(node, tag)
-            node.text = value
-    SubElement(root, "fileFooter", dateTime=datetime.fromtimestamp(stamp, UTC).isoformat())
-    indent(root)
-    return tostring(root, encoding="UTF-8", xml_declaration=True) + b"\n"
-
-
-def _by_object(changes: Sequence[tuple[int, str, str]], spec: Spec, fleet: Fleet) -> dict[Name, dict[str, str]]:
-    @cache
-    def named(template: str, unit: int) -> Name:
-        name, who = _object(template, spec, fleet, unit), quote(fleet.units[unit])
-        if name is None:
-            raise InputError(f"Unit {who} has no value for a column of {quote(template)}. Add it to the static table.")
-        if _NOT_XML.search(_show(name)) or not all(XML_NAME.fullmatch(kind) for kind, _ in name):
-            raise InputError(f"The object of unit {who}, {quote(_show(name))}, cannot be written as XML. Rename it.")
-        return name
-
-    places = {knob: _place(spec, knob) for knob in dict.fromkeys(knob for _, knob, _ in changes)}
-    objects: dict[Name, dict[str, str]] = defaultdict(dict)
-    for unit, knob, value in changes:
-        template, attribute = places[knob]
-        name = named(template, unit)
-        if objects[name].setdefault(attribute, value) != value:
-            raise InputError(
-                f"Unit {quote(fleet.units[unit])} shares {_show(name)} with a unit that gets another {knob}. "
-                f"Set shared_by in [knobs.{knob}] and plan again, or correct `object`."
-            )
-    return dict(sorted(objects.items()))
-
-
-def _place(spec: Spec, knob: str) -> tuple[str, str]:
-    """The template of a knob's object, and its attribute."""
-    template = _template(spec, knob)
-    if template is None:
-        raise InputError(f"The spec names no object for {quote(knob)}. Set `object` in [export] or [knobs.{knob}].")
-    if any(map(_NOT_XML.search, spec.knobs[knob].labels or ())):
-        raise InputError(f"A choice of {quote(knob)} has a control character, and cannot be written as XML. Remove it.")
-    try:
-        return template, check_attribute(spec.knobs[knob].attribute or knob)
-    except ValueError as error:
-        raise InputError(f"{error}. Set `attribute` in [knobs.{knob}].") from None
+            yield prefix + _local(child), text
