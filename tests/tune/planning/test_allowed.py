@@ -177,7 +177,9 @@ def test_a_radio_gives_its_power_to_the_cell_that_gains_most():
     assert len(set(allowed.bundles(plan)[[1, 2]])) == 1 and len(set(allowed.bundles(plan)[3:])) == 2
 
 
-@pytest.mark.parametrize(("hours", "asleep"), [((4, 5), [1, 1]), ((6,), [0, 0]), ([*range(3, 24), 0, 1, 2], [0, 0]), ((12,), [0, 1])])
+@pytest.mark.parametrize(
+    ("hours", "asleep"), [((4, 5), [1, 1]), ((6,), [0, 0]), ([*range(3, 24), 0, 1, 2], [0, 0]), ((12,), [0, 1])]
+)
 def test_sleep_runs_only_at_night_and_ends_at_dawn(hours, asleep):
     spec, fleet = make({"sleep": {"choices": ["off", "on"]}}, [[0], [1]], constraints="sleep == 'off' or hour < 6")
     assert (

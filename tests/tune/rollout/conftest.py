@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def planned(world, tmp_path):
     def write(table=None, **keys):
         table, folder = world.best_plan() if table is None else table, tmp_path / "plan"
         spec, score = load_spec(world.spec | keys), world.score(table)
-        folder.mkdir(exist_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
         write_handover(folder, spec, log := gather(world.log, spec))
         table.with_columns(gain=score.unit_gains).write_csv(folder / "plan.csv")
         after = spec.space.from_frame(table)

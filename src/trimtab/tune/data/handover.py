@@ -36,7 +36,12 @@ class RolloutRecord:
 
     def write(self, folder: Path) -> None:
         fleet, noise = self.fleet, self.noise
-        meta: dict[str, object] = {"spec": self.spec.to_meta(), "units": fleet.units, "facts": to_lists(fleet.facts), "end": self.end}
+        meta: dict[str, object] = {
+            "spec": self.spec.to_meta(),
+            "units": fleet.units,
+            "facts": to_lists(fleet.facts),
+            "end": self.end,
+        }
         meta |= {"unobserved": fleet.unobserved, "hours": fleet.hours}
         arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
         if self.arms is not None:
