@@ -21,7 +21,11 @@ def init(
         list[str] | None, typer.Option(metavar="FILE", help="Snapshots or a change log, or a quoted glob. Repeatable.")
     ] = None,
     static_table: Annotated[Path | None, typer.Option(help="A table of fixed facts, with a row per unit.")] = None,
-    reward: Annotated[str | None, typer.Option(help="The column to improve.")] = None,
+    neighbours: Annotated[Path | None, typer.Option(help="Pairs of units, such as daily handover counts.")] = None,
+    settings_date: Annotated[str | None, typer.Option(help="When a dump with no time column was taken.")] = None,
+    reward: Annotated[
+        str | None, typer.Option(help="The column to improve, or a formula such as 'bits / seconds'.")
+    ] = None,
     goal: Annotated[str | None, typer.Option(help="max or min: which way the reward is better.")] = None,
     unit: Annotated[str | None, typer.Option(help="The unit's column, where the guess is wrong.")] = None,
     time: Annotated[str | None, typer.Option(help="The time's column, where the guess is wrong.")] = None,
@@ -36,6 +40,8 @@ def init(
             log,
             settings=settings or (),
             static_table=static_table,
+            neighbours=neighbours,
+            settings_date=settings_date,
             reward=reward,
             goal=goal,
             unit=unit,

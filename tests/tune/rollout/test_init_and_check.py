@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -56,6 +57,30 @@ def test_a_goal_is_never_guessed(world, tmp_path, name):
     tune.draft_spec(world.log.rename({"reward": name}), reward=name).write(tmp_path / "spec.toml")
     with pytest.raises(InputError, match="goal"):
         load_spec(tmp_path / "spec.toml")
+
+
+def test_exports_as_they_come_need_no_glue(cli, world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    knobs, number = list(world.spec["knobs"]), pl.col("unit").str.slice(1).cast(int)
+    log = world.log.select(
+        "time", "unit", "users", PCI=number * 7, bits=pl.col("reward") * 9, secs=pl.col("strain") + 9
+    )
+    log.write_csv("log.csv")
+    world.current.write_csv("dump.csv")
+    world.current.select(Name="unit", eNodeBId=number // 3, physCellId=number, grid=number % 7).write_csv("sites.csv")
+    days = [
+        f"2026-03-0{day},U01,U0{other},{count}\n" for day, count in enumerate((20, 65535, 30), 2) for other in (2, 3)
+    ]
+    Path("ho.csv").write_text("Date,Source,Target,HO Attempts\n" + "".join(days))
+    files = "--settings dump.csv --settings-date 2026-03-02 --static-table sites.csv --neighbours ho.csv"
+    done = cli(*f"tune init log.csv {files} --goal max --out spec.toml".split(), "--reward", "bits / secs")
+    assert done.status == 0, done.err
+    spec = load_spec("spec.toml")
+    assert (spec.reward.expression, spec.counters, spec.static) == ("bits / secs", ["users"], ["grid"])
+    assert list(spec.knobs) == knobs and spec.neighbour_table.rows() == [("U01", "U02", 50), ("U01", "U03", 50)]
+    assert len(gather("log.csv", spec).rows()) == len(log)
+    table = {"files": "sites.csv", "unit": "Name", "columns": {"site": "eNodeBId"}}
+    assert gather(world.log, load_spec(world.spec | {"static": ["site"], "static_table": table})).facts["site"][5] == 2
 
 
 def test_check_names_what_is_wrong_with_a_log(tmp_path, browser):

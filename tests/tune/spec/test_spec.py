@@ -14,6 +14,7 @@ from trimtab.errors import InputError
 from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob
 from trimtab.tune.spec.schema import CounterTable, Guardrail, RowFilter, SettingsFiles, Spec, load_spec
+from trimtab.tune.spec.side_files import NeighbourTable, StaticTable
 
 BASE = {"unit": "cell", "time": "time", "reward": {"column": "speed"}, "knobs": {"tilt": {"min": 0, "max": 9}}}
 
@@ -148,5 +149,5 @@ def test_the_reference_has_every_key_and_its_examples_are_valid():
     page = (Path(__file__).parents[3] / "docs/tune-spec.md").read_text()
     for example in re.findall(r"```toml\n(.*?)```", page, re.DOTALL):
         Spec.model_validate(BASE | {"reward": {"column": "r", "weight": "w"}} | tomllib.loads(example))
-    for table in (Spec, Knob, Guardrail, SettingsFiles, CounterTable, RowFilter):
+    for table in (Spec, Knob, Guardrail, SettingsFiles, CounterTable, NeighbourTable, StaticTable, RowFilter):
         assert [key for key in table.model_fields if not re.search(rf"[`\[]{key}[`\]. ]|\n{key} =", page)] == []

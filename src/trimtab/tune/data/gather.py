@@ -171,35 +171,34 @@ def _last_known(frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
 
 def _facts(logged: pl.DataFrame, spec: Spec, units: list[str], notes: list[str]) -> pl.DataFrame:
     facts = logged.with_columns(pl.Series(spec.unit_name, units))
-    if spec.fact_table is not None:
-        known = spec.fact_table[spec.unit_name]
+    if spec.static_table and spec.fact_table is not None:
+        known, name = spec.fact_table[spec.unit_name], spec.static_table.files[0]
         missing = sorted(set(units) - set(known))
         if len(missing) == len(units):
             raise InputError(
-                f"{spec.static_table[0]}: none of its units ({listing(known, 3)}) is in the log ({listing(units, 3)}). "
+                f"{name}: none of its units ({listing(known, 3)}) is in the log ({listing(units, 3)}). "
                 "Name them alike in both."
             )
         if missing:
-            notes.append(f"{spec.static_table[0]} has no row for {listing(missing, 3)}.")
+            notes.append(f"{name} has no row for {listing(missing, 3)}.")
         facts = facts.with_columns(spec.tabled_facts(units))
     return facts.select(spec.unit_name, *spec.fact_kinds())
 
 
 def _neighbours(spec: Spec, units: list[str], notes: list[str]) -> Neighbours | None:
     pairs = spec.neighbour_table
-    if pairs is None:
+    if pairs is None or spec.neighbours is None:
         return None
+    name = spec.neighbours.files[0]
     unit, neighbour = positions(pairs["unit"], units), positions(pairs["neighbour"], units)
     known = (unit >= 0) & (neighbour >= 0)
     if len(pairs) and (unit < 0).all():
         raise InputError(
-            f"{spec.neighbours}: none of its units ({listing(pairs['unit'].unique().sort(), 3)}) is in the log "
+            f"{name}: none of its units ({listing(pairs['unit'].unique().sort(), 3)}) is in the log "
             f"({listing(units, 3)}). Name them alike in both."
         )
     if not known.all():
-        notes.append(
-            f"{spec.neighbours}: {(~known).sum():,} pairs name a unit that is not in the log, and are ignored."
-        )
+        notes.append(f"{name}: {(~known).sum():,} pairs name a unit that is not in the log, and are ignored.")
     return Neighbours(unit[known], neighbour[known], pairs["weight"].to_numpy()[known]) if known.any() else None
 
 

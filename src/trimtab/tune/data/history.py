@@ -11,9 +11,11 @@ from jaxtyping import Bool, Float, Int
 from trimtab.errors import InputError
 from trimtab.io.tables.names import fold, listing
 from trimtab.io.tables.read import Column, NoRows, Table, read_table
+from trimtab.tune.data.moments import read_moment
 from trimtab.tune.data.sources import ONLY_UNIT
 from trimtab.tune.spec.knobs import Knobs
-from trimtab.tune.spec.schema import SettingsFiles, Spec
+from trimtab.tune.spec.schema import Spec
+from trimtab.tune.spec.side_files import SettingsFiles
 
 _EARLIEST = -(1 << 38)
 
@@ -72,12 +74,11 @@ def _read(
     spec: Spec,
     units: Sequence[str],
     key: str = "",
+    undated: int | None = None,
 ) -> tuple[Table[pl.DataFrame], np.ndarray, np.ndarray]:
-    """The table, with each row's unit and time."""
-    keys = [Column(time, "time"), *([Column(unit, "text")] if unit else [])]
-    table = read_table(
-        spec.located(files), keys + columns, spec, key=[column.name for column in keys] + [key] * bool(key)
-    )
+    """The table, with each row's unit and time. Where it has no time, that is `undated`."""
+    keys = [Column(time, "time")] * (undated is None) + [Column(unit or "", "text")] * bool(unit)
+    table = read_table(files, keys + columns, spec, key=[column.name for column in keys] + [key] * bool(key))
     names = table.frame[unit] if unit else pl.repeat(ONLY_UNIT, len(table.frame), eager=True)
     found = positions(names, units)
     if (found < 0).all():
@@ -85,7 +86,7 @@ def _read(
             f"{table.name}: none of its units ({listing(names.unique().sort(), 3)}) is in the log "
             f"({listing(units, 3)}). Name them alike in both."
         )
-    return table, found, table.frame[time].dt.epoch("s").to_numpy()
+    return table, found, table.frame[time].dt.epoch("s").to_numpy() if undated is None else np.full(len(found), undated)
 
 
 def _wide(table: pl.DataFrame, space: Knobs) -> np.ndarray:
@@ -100,7 +101,7 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
     texts = [files.value, *([files.old] if files.old else [])]
     columns = [Column(name, "text") for name in (files.knob, *texts)]
     table, unit, time = _read(
-        files.changes, files.unit or spec.unit, files.time or spec.time, columns, spec, units, files.knob
+        spec.located(files.changes), files.unit or spec.unit, files.time or spec.time, columns, spec, units, files.knob
     )
     numbers = {fold(knob.attribute): index for index, knob in enumerate(spec.knobs.values()) if knob.attribute}
     numbers |= {fold(name): index for index, name in enumerate(spec.knobs)}
@@ -135,9 +136,9 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
     events = []
     if files.snapshots:
         columns = spec.space.columns(required=False)
-        table, unit, time = _read(
-            files.snapshots, files.unit or spec.unit, files.time or spec.time, columns, spec, units
-        )
+        undated = None if files.date is None else read_moment(files.date, spec, "The date in [settings]")
+        names = spec.located(files.snapshots), files.unit or spec.unit, files.time or spec.time
+        table, unit, time = _read(*names, columns, spec, units, undated=undated)
         values = _wide(table.frame, spec.space)
         if files.changes and files.old:  # What no change accounts for was as the earliest snapshot has it.
             back = np.argsort(-time, kind="stable")

@@ -12,12 +12,12 @@ from trimtab.io.zones import zone_rules
 from trimtab.tune.spec.schema import Reward, Spec
 
 
-def read_moment(moment: str | date, spec: Spec) -> int:
+def read_moment(moment: str | date, spec: Spec, name: str = "The start") -> int:
     """Seconds since 1970, read as the log's times are."""
     try:
         table = read_table(pl.DataFrame({"time": [str(moment)]}), [Column("time", "time")], spec, key=["time"])
     except InputError:
-        raise InputError(f"The start, {quote(str(moment))}, is not a time. Write it as 2026-03-11T02:00.") from None
+        raise InputError(f"{name}, {quote(str(moment))}, is not a time. Write it as 2026-03-11T02:00.") from None
     return int(table.frame["time"].dt.epoch("s")[0])
 
 

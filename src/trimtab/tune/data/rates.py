@@ -11,7 +11,8 @@ from trimtab.errors import InputError
 from trimtab.io.tables.read import Column
 from trimtab.tune.data.history import positions, stamp
 from trimtab.tune.data.sources import open_rows
-from trimtab.tune.spec.schema import CounterTable, Spec
+from trimtab.tune.spec.schema import Spec
+from trimtab.tune.spec.side_files import CounterTable
 
 DAY = 86_400
 

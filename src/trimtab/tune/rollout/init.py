@@ -18,13 +18,14 @@ from trimtab.io.tables.names import listing, squash, suggest
 from trimtab.io.tables.read import read_all
 from trimtab.io.tables.spec import CommonSpec, check_spec
 from trimtab.tune.data.sample import read_sample
-from trimtab.tune.rollout.roles import Roles, guess_roles
-from trimtab.tune.rollout.side_roles import guess_settings, unit_column
+from trimtab.tune.rollout.roles import Roles, guess_roles, is_identifier
+from trimtab.tune.rollout.side_roles import guess_neighbours, guess_settings, unit_column
+from trimtab.tune.spec.expression import Expression
 
 if TYPE_CHECKING:
     from trimtab.tune.model import Source
 
-_MOST_VALUES = 40
+_MOST_VALUES = 40  # more than any enumeration of TS 36.331 has
 _USERS = re.compile(r"(^|[^a-z])(users|ues|subscribers)$|rrc.?conn.?(mean|avg)", re.IGNORECASE)
 _REWARD = re.compile(r"throughput|thp|reward|bits.?per|rate$", re.IGNORECASE)
 # The one name that states its own goal. A "rate" may be one of drops, and a "throughput_time" is a delay.
@@ -51,6 +52,8 @@ def draft_spec(
     *,
     settings: Sequence[str | os.PathLike[str]] = (),
     static_table: str | os.PathLike[str] | None = None,
+    neighbours: str | os.PathLike[str] | None = None,
+    settings_date: str | None = None,
     reward: str | None = None,
     goal: str | None = None,
     unit: str | None = None,
@@ -71,27 +74,28 @@ def draft_spec(
     frame, name = sample.frame, sample.name
     roles = guess_roles(frame, name, sample.unit, sample.time)
     units = frame[roles.unit].drop_nulls().unique() if roles.unit else None
-    apart = guess_settings(list(map(str, settings)), units, options)
+    apart = guess_settings(list(map(str, settings)), units, options, settings_date)
     seen = {knob: frame[knob] for knob in roles.knobs} | {knob: apart.seen(knob) for knob in apart.values}
+    tables: dict[str, dict[str, Any]] = {}
     if static_table is not None and units is not None:
         facts = read_all(static_table, options)
-        if (key := unit_column(facts.frame, units, facts.name)) != roles.unit:
-            raise InputError(
-                f"{facts.name}: its units are under '{key}'. Rename that column '{roles.unit}', as in the log."
-            )
+        key = unit_column(facts.frame, units, facts.name)
+        tables["static_table"] = {"files": _relative(static_table, folder), "unit": key}
         roles.static += [
             cells.name for cells in facts.frame.drop(key) if _is_fact(cells) and cells.name not in frame.columns
         ]
+    if (neighbours := neighbours or _beside(log, "neighbours.csv")) and units is not None:
+        tables["neighbours"] = {"files": _relative(neighbours, folder), **guess_neighbours(neighbours, units, options)}
+    identifiers = [name for name in (*seen, *roles.static, *roles.counters) if is_identifier(name)]
+    seen = {name: cells for name, cells in seen.items() if name not in identifiers}
     roles.knobs = list(seen)
-    roles.static, roles.counters = (
-        [name for name in names if name not in seen] for names in (roles.static, roles.counters)
-    )
-    if reward is not None:
-        numbers = [cells.name for cells in frame if cells.dtype == pl.Float64]
-        if reward not in numbers:
-            raise InputError(f"{name}: there is no column of numbers called '{reward}'.{suggest(reward, numbers)}")
-        for names in (roles.knobs, roles.static, roles.counters, roles.unused):
-            names[:] = [each for each in names if each != reward]
+    numbers = [cells.name for cells in frame if cells.dtype == pl.Float64]
+    inputs = [] if reward is None else _reward_columns(reward, numbers, name)
+    weight = next((each for each in roles.counters if _USERS.search(each) and each != reward), None)
+    roles.knobs = [each for each in roles.knobs if each != reward]
+    for names in (roles.static, roles.counters, roles.unused):
+        names[:] = [each for each in names if each not in (*seen, *inputs, *identifiers)]
+    roles.unused += identifiers
 
     lines = _comment("Drafted by `trimtab tune init`. Each role is a guess: read it through, then run `tune check`.")
     lines += ["", _key("unit", roles.unit) if roles.unit else "# The log is of one unit."]
@@ -107,11 +111,13 @@ def draft_spec(
     if roles.unused:
         lines += [
             "",
-            *_comment(f"Not used, being constant, empty, free text or another time: {listing(roles.unused, 50)}"),
+            *_comment(f"Not used, being constant, empty, an identifier or a time: {listing(roles.unused, 50)}"),
         ]
-    lines += ["", *_neighbours(log, folder)]
-    lines += [_key("static_table", _relative(static_table, folder))] if static_table else []
-    lines += ["", *_reward(roles, reward, goal)]
+    if "neighbours" not in tables:
+        lines += ["", '# neighbours = "neighbours.csv"  # columns unit, neighbour and, optionally, weight']
+    lines += ["", *_reward(roles, reward, inputs != [reward], goal, weight)]
+    for table, keys in tables.items():
+        lines += ["", f"[{table}]", *(_key(key, value) for key, value in keys.items())]
     if settings:
         files = {"snapshots": apart.snapshots, "changes": apart.changes}
         lines += ["", "[settings]"]
@@ -160,22 +166,30 @@ def _relative(file: str | os.PathLike[str], folder: str | os.PathLike[str]) -> s
     return Path(os.path.relpath(Path(file).resolve(), Path(folder).resolve())).as_posix()
 
 
-def _neighbours(log: "Source", folder: str | os.PathLike[str]) -> list[str]:
+def _beside(log: "Source", name: str) -> Path | None:
     first = log[0] if isinstance(log, list | tuple) else log
-    if isinstance(first, str | Path) and (found := Path(first).parent / "neighbours.csv").is_file():
-        return [_key("neighbours", _relative(found, folder))]
-    return ['# neighbours = "neighbours.csv"  # columns unit, neighbour and, optionally, weight']
+    return found if isinstance(first, str | Path) and (found := Path(first).parent / name).is_file() else None
 
 
-def _reward(roles: Roles, reward: str | None, goal: str | None) -> list[str]:
+def _reward_columns(reward: str, numbers: list[str], log: str) -> list[str]:
+    """The reward's own column, or those of its formula."""
+    try:
+        columns = [reward] if reward in numbers else Expression(reward).numbers or [reward]
+    except ValueError as error:
+        raise InputError(f"{log}: the reward is no column, and {error}.{suggest(reward, numbers)}") from None
+    for column in (each for each in columns if each not in numbers):
+        raise InputError(f"{log}: there is no column of numbers called '{column}'.{suggest(column, numbers)}")
+    return columns
+
+
+def _reward(roles: Roles, reward: str | None, is_formula: bool, goal: str | None, weight: str | None) -> list[str]:
     likely = [name for name in roles.counters if _REWARD.search(name) and not _FAULT.search(name)]
     hint = f"perhaps {listing(likely, 3)}" if likely else "a column to improve"
-    users = [name for name in roles.counters if _USERS.search(name)]
     return [
         "[reward]",
-        _key("column", reward) if reward else f'column = ""  # NAME THE REWARD: {hint}',
+        _key("expression" if is_formula else "column", reward) if reward else f'column = ""  # NAME THE REWARD: {hint}',
         _key("goal", goal) if goal else 'goal = ""  # NAME THE GOAL: "max" if more is better, "min" if less is',
-        (_key("weight", users[0]) if users else '# weight = "users"') + "  # what the mean reward is weighted by",
+        (_key("weight", weight) if weight else '# weight = "users"') + "  # what the mean reward is weighted by",
     ]
 
 

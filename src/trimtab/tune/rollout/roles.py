@@ -10,13 +10,23 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, squash, suggest
 from trimtab.tune.data.rates import usual_period
 
-_MOST_CHOICES = 30
+_MOST_CHOICES = 30  # a text with more values is a name or a comment
 _SAMPLE = 50_000
 _UNIT = re.compile("cell|unit|link|sector|node|name|id$")
 # A parameter that never changed looks like a fixed fact, and only its name tells them apart.
 _PARAMETER = re.compile(
     "tilt|offset|hyst|threshold|timetotrigger|^ttt|priority|qrxlev|qqual|p0|pzero|^alpha$|^p[ab]$|(rs|tx|ref.*)power|^knob"
 )
+_IDENTIFIER = re.compile(
+    r"(^|_)(id|pci|psc|tac|lac|rac|eci|nci|n?e?cgi|rsi|bsic|mcc|mnc|plmn|root_sequence(_index)?)$"
+    r"|^(cell|site|sector|node|[eg]nb|[eg]nodeb|phys(ical)?(layer)?cell|nrp)(id|ci)$"
+)
+
+
+def is_identifier(name: str) -> bool:
+    """Such a number names a thing and measures nothing, so a model could only overfit it."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)
+    return _IDENTIFIER.search("_".join(words).lower()) is not None
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Guessing what the files beside a log hold: snapshots of settings, a change log, or static facts."""
 
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -9,7 +10,9 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, squash
 from trimtab.io.tables.read import NoRows, read_all, read_header
 from trimtab.io.tables.spec import CommonSpec
+from trimtab.tune.rollout.roles import is_identifier
 
+_WEIGHT = re.compile("weight|overlap|count|handover|att|succ|^(pm)?ho", re.IGNORECASE)
 _CHANGE_COLUMNS = {
     "knob": re.compile("(knob|param|parameter|attribute|setting)(name)?"),
     "value": re.compile("value|new|newvalue"),
@@ -41,7 +44,25 @@ def unit_column(frame: pl.DataFrame, units: pl.Series, name: str) -> str:
     return max(known, key=lambda column: (column == units.name, known[column]))
 
 
-def guess_settings(files: list[str], units: pl.Series | None, options: CommonSpec) -> SettingsRoles:
+def guess_neighbours(file: str | os.PathLike[str], units: pl.Series, options: CommonSpec) -> dict[str, str]:
+    """The keys of `[neighbours]`. Of the two columns that name units, the earlier is the one acted on."""
+    table = read_all(file, options)
+    frame = table.frame
+    if {"unit", "neighbour"} <= set(frame.columns):
+        keys = {"unit": "unit", "neighbour": "neighbour"}
+    else:
+        one = unit_column(frame, units, table.name)
+        pair = sorted([one, unit_column(frame.drop(one), units, table.name)], key=frame.columns.index)
+        keys = dict(zip(("unit", "neighbour"), pair, strict=True))
+    for cells in frame.drop(keys.values()):
+        if cells.dtype == pl.Datetime:
+            keys.setdefault("time", cells.name)
+        elif cells.dtype == pl.Float64 and _WEIGHT.search(cells.name) and not is_identifier(cells.name):
+            keys.setdefault("weight", cells.name)
+    return keys
+
+
+def guess_settings(files: list[str], units: pl.Series | None, options: CommonSpec, date: str | None) -> SettingsRoles:
     roles = SettingsRoles()
     for file in files:
         header = read_header(file, options)
@@ -56,16 +77,21 @@ def guess_settings(files: list[str], units: pl.Series | None, options: CommonSpe
                 continue
             raise
         frame, times = table.frame, [cells.name for cells in table.frame if cells.dtype == pl.Datetime]
-        if not times:
-            raise InputError(f"{table.name}: no column reads as a time. Add one that says from when a setting held.")
-        roles.columns["time"] = times[0]
+        if date and not is_changes:
+            roles.columns["date"] = date
+        elif times:
+            roles.columns["time"] = times[0]
+        else:
+            raise InputError(
+                f"{table.name}: no column reads as a time. For a dump, give its date with --settings-date."
+            )
         if units is not None:
             roles.columns["unit"] = unit_column(frame, units, table.name)
         if is_changes:
             for (knob,), rows in frame.drop_nulls(named["knob"]).group_by(named["knob"], maintain_order=True):
                 roles.values.setdefault(str(knob), []).extend(rows[named[key]] for key in named.keys() - {"knob"})
         else:
-            for cells in frame.drop(*times, roles.columns.get("unit", times[0]), strict=False):
+            for cells in frame.drop(*times, roles.columns.get("unit", ""), strict=False):
                 if cells.count():
                     roles.values.setdefault(cells.name, []).append(cells)
     return roles

@@ -46,6 +46,7 @@ class Knob(Strict):
     max_change: FiniteFloat | None = Field(None, ge=0)
     min_column: str | None = None
     max_column: str | None = None
+    measured_in: str | None = None
     shared_by: str | None = None
     attribute: Annotated[str, AfterValidator(check_attribute)] | None = None
     object: Annotated[str, AfterValidator(check_template)] | None = None

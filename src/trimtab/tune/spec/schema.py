@@ -20,7 +20,6 @@ from pydantic import (
     model_validator,
 )
 
-from trimtab.errors import InputError
 from trimtab.io.tables.names import suggest
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.spec import CommonSpec, Strict, read_spec
@@ -29,11 +28,18 @@ from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.knobs import Knob, Knobs
 from trimtab.tune.spec.method import Method
 from trimtab.tune.spec.objects import PLACEHOLDER, ExportSpec
+from trimtab.tune.spec.side_files import (
+    CounterTable,
+    Files,
+    FilesAlone,
+    NeighbourTable,
+    SettingsFiles,
+    Several,
+    StaticTable,
+)
 
 PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
 
-Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
-Files = Annotated[list[Annotated[str, BeforeValidator(str)]], Several]
 Number = Annotated[str, AfterValidator(lambda text: Expression(text).text)]
 Condition = Annotated[str, AfterValidator(lambda text: Expression(text, condition=True).text)]
 Kind = Literal["auto", "number", "text"]
@@ -91,35 +97,6 @@ class Guardrail(Measure):
         return self.limit is None or "tolerance" in self.model_fields_set
 
 
-class SettingsFiles(Strict):
-    """Settings that are kept apart from the counters."""
-
-    snapshots: Files = Field(default_factory=list)
-    changes: Files = Field(default_factory=list)
-    unit: str | None = None
-    time: str | None = None
-    knob: str = "knob"
-    value: str = "value"
-    old: str | None = None
-    between_snapshots: Literal["keep", "drop"] = "keep"
-
-    @model_validator(mode="after")
-    def _names_files(self) -> Self:
-        if not (self.snapshots or self.changes):
-            raise ValueError("name the files in snapshots, in changes or in both")
-        return self
-
-
-class CounterTable(Strict):
-    """Measured columns that are kept in other files, perhaps at another rate."""
-
-    files: Files = Field(min_length=1)
-    columns: list[str] = Field(min_length=1)
-    combine: Literal["mean", "sum"] = "mean"
-    unit: str | None = None
-    time: str | None = None
-
-
 class RowFilter(Strict):
     keep: Annotated[list[Condition], Several] = Field(default_factory=list)
     skip_days: list[date] = Field(default_factory=list)
@@ -148,9 +125,9 @@ class Spec(CommonSpec):
     counters: list[str] = Field(default_factory=list)
     counter_roles: dict[str, Literal["effect", "cause", "neutral"]] = Field(default_factory=dict)
     guardrails: dict[str, Guardrail] = Field(default_factory=dict)
-    neighbours: Annotated[str, BeforeValidator(str)] | None = None
+    neighbours: Annotated[NeighbourTable | None, FilesAlone] = None
     profiles: Annotated[str, BeforeValidator(str)] | None = None
-    static_table: Files = Field(default_factory=list)
+    static_table: Annotated[StaticTable | None, FilesAlone] = None
     settings: SettingsFiles | None = None
     counter_tables: list[CounterTable] = Field(default_factory=list)
     xml_unit: str | None = None
@@ -355,20 +332,10 @@ def load_spec(source: str | Path | Mapping[str, Any] | Spec) -> Spec:
     if spec.profiles:
         table = read_table(folder / spec.profiles, space.columns(), spec)
         space = space.with_profiles(table.frame, table.name)
-    neighbours = _read_neighbours(folder / spec.neighbours, spec) if spec.neighbours else None
-    facts = _read_facts(spec.located(spec.static_table), spec) if spec.static_table else None
+    neighbours = spec.neighbours.read(spec.located(spec.neighbours.files), spec) if spec.neighbours else None
+    facts = _read_facts(spec.static_table, spec) if spec.static_table else None
     spec._loaded = _Loaded(space, neighbours, facts, _read_schedule(spec, space) if spec.schedule else None, folder)
     return spec
-
-
-def _read_neighbours(path: Path, spec: Spec) -> pl.DataFrame:
-    columns = [Column("unit", "text"), Column("neighbour", "text"), Column("weight", "number", required=False)]
-    table = read_table(path, columns, spec, key=["unit", "neighbour"])
-    weight = pl.col("weight") if "weight" in table.frame.columns else pl.lit(None, pl.Float64)
-    pairs = table.frame.select("unit", "neighbour", weight=weight.fill_null(1.0)).drop_nulls()
-    for unit, neighbour, value in pairs.filter(pl.col("weight") < 0).head(1).rows():
-        raise InputError(f"{table.name}: the weight of '{neighbour}' on '{unit}' is {value:g}. Use 0 or more.")
-    return pairs.filter(pl.col("unit") != pl.col("neighbour"), pl.col("weight") > 0).sort("unit", "neighbour")
 
 
 def _read_schedule(spec: Spec, space: Knobs) -> pl.DataFrame:
@@ -382,9 +349,7 @@ def _read_schedule(spec: Spec, space: Knobs) -> pl.DataFrame:
     return frame.with_columns(pl.col(spec.time).dt.epoch("s").cast(pl.Float64))
 
 
-def _read_facts(files: list[str], spec: Spec) -> pl.DataFrame:
-    columns = [Column(spec.unit_name, "text")]
+def _read_facts(table: StaticTable, spec: Spec) -> pl.DataFrame:
     wanted = {*spec.fact_kinds(), *_kinds([], [], spec.rows.keep)} - {spec.unit_name, *spec.knobs}
-    columns += [Column(name, kind, required=False) for name, kind in spec.column_kinds().items() if name in wanted]
-    frame = read_table(files, columns, spec, key=[spec.unit_name]).frame.drop_nulls(spec.unit_name)
-    return frame.sort(spec.unit_name)
+    facts = [Column(name, kind) for name, kind in spec.column_kinds().items() if name in wanted]
+    return table.read(spec.located(table.files), spec.unit_name, facts, spec)
