@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from trimtab.tune.model import Model, fit, load, run
     from trimtab.tune.plan import Plan
     from trimtab.tune.rollout.check import Findings, check_log
+    from trimtab.tune.rollout.drafting.init import draft_spec
     from trimtab.tune.rollout.explore import Exploration, draw_schedule
     from trimtab.tune.rollout.export import Export, export_changes
-    from trimtab.tune.rollout.init import draft_spec
     from trimtab.tune.rollout.trial import Trial, draw_trial
     from trimtab.tune.rollout.verify import Verification, verify_trial
 
@@ -20,7 +20,7 @@ _HOMES = {
     "fit": "model",
     "load": "model",
     "run": "model",
-    "draft_spec": "rollout.init",
+    "draft_spec": "rollout.drafting.init",
     "Findings": "rollout.check",
     "check_log": "rollout.check",
     "Exploration": "rollout.explore",

@@ -10,7 +10,7 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, squash
 from trimtab.io.tables.read import NoRows, read_all, read_header
 from trimtab.io.tables.spec import CommonSpec
-from trimtab.tune.rollout.roles import is_identifier
+from trimtab.tune.rollout.drafting.roles import is_identifier
 
 _WEIGHT = re.compile("weight|overlap|count|handover|att|succ|^(pm)?ho", re.IGNORECASE)
 _CHANGE_COLUMNS = {
