@@ -70,7 +70,7 @@ def cli(capsys):
 
 @pytest.fixture
 def browser():
-    """`browser(path)` gives a Playwright page once the report has drawn, and can save a `screenshot`.
+    """`browser(path)` gives a Playwright page once the report has drawn, and can save a `screenshot` or be a `phone`.
 
     The test fails on any console error, dialog or request.
     """
@@ -83,9 +83,10 @@ def browser():
     with sync_playwright() as playwright:
         instance = playwright.chromium.launch(executable_path=chromium)
 
-        def open_page(path, screenshot=None):
+        def open_page(path, screenshot=None, phone=False):
             address = Path(path).resolve().as_uri()
-            page = instance.new_page(viewport={"width": 1200, "height": 900}, offline=True)
+            viewport = {"width": 390, "height": 800} if phone else {"width": 1200, "height": 900}
+            page = instance.new_page(viewport=viewport, has_touch=phone, is_mobile=phone, offline=True)
             page.set_default_timeout(120_000)
             page.on("console", lambda message: message.type == "error" and faults.append(message.text))
             page.on("pageerror", lambda error: faults.append(str(error)))

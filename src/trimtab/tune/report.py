@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from trimtab.io.page import COLOURS, Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
+from trimtab.io.page import Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
 from trimtab.tune.data.moments import counted
 from trimtab.tune.planning.allowed import differs
-from trimtab.tune.planning.results import Curve, HeldOut, Interval
+from trimtab.tune.planning.results import GuardrailOutlook, HeldOut, Interval
+from trimtab.tune.report_curves import BLUE, GREY, ORANGE, curve_blocks, knob_title
+from trimtab.tune.unit_map import change_labels, unit_map, value_labels
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
 
-BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#b4bcc8"
 MOST_POINTS = 2000
 MOST_BARS = 30
+GAINS = {"gain": "network gain", "own_gain": "own gain"}
 
 
 def write_report(plan: "Plan", path: str | os.PathLike[str]) -> None:
-    blocks = [*_answer(plan), *_curves(plan), *_moves(plan), *_held_out(plan.proposal.held_out), *_units(plan)]
+    curves = curve_blocks(plan.spec, plan.proposal.curves, plan.log.current, plan.proposal.settings)
+    blocks = [*_answer(plan), *_map(plan), *curves, *_moves(plan), *_held_out(plan.proposal.held_out), *_units(plan)]
     write_page(path, f"Plan for {plan.spec.reward.name}", blocks)
 
 
@@ -40,9 +43,25 @@ def _verdict(plan: "Plan") -> Verdict:
     direction = "rise" if (total.value >= 0) == (reward.goal == "max") else "fall"
     text = f"Change {summary['changed']:,} of {fleet}: {reward.name} should {direction} by {abs(total.value):.1%}."
     detail = f"The gain's 95% interval is {_range(total)}, against keeping the current settings. "
+    if doubts := [rail for rail in plan.proposal.guardrails if not rail.resolved]:
+        worst = "; ".join(_worst_case(plan, rail) for rail in doubts)
+        advice = "Do not roll this plan out without a trial that clears it."
+        return Verdict(
+            f"The log cannot tell whether the plan keeps to its guardrail: {worst}.",
+            f"{advice}\n{text} {detail}",
+            "doubtful",
+        )
     if total.low <= 0:
         return Verdict(text, detail + "The log does not rule out a loss.", "bad" if total.value <= 0 else "neutral")
     return Verdict(text, detail + "This is a prediction from the log: a trial can confirm it.", "good")
+
+
+def _worst_case(plan: "Plan", rail: GuardrailOutlook) -> str:
+    rule = plan.spec.guardrails[rail.name]
+    way, worst = ("rise", rail.change.high) if rule.goal == "min" else ("fall", -rail.change.low)
+    if worst > 0 and rule.is_relative and worst > rule.tolerance:
+        return f"{rail.name} may {way} by up to {worst:.1%}, where {rule.tolerance:.1%} is allowed"
+    return f"{rail.name} may {way} too far in some units"
 
 
 def _answer(plan: "Plan") -> Iterator[Block]:
@@ -53,13 +72,15 @@ def _answer(plan: "Plan") -> Iterator[Block]:
             "Predicted gain": f"{plan.proposal.total.value:+.1%}",
             "Units changed": f"{summary['changed']:,} of {summary['units']:,}",
             "Values changed": f"{differs(plan.proposal.settings, plan.log.current).sum():,}",
-            f"Runs from {summary['start'][11:16]} UTC on": summary["start"][:10],
+            "Runs from (UTC)": summary["start"][:16].replace("T", " "),
             "Method": plan.method,
         }
     )
     for rail in plan.proposal.guardrails if summary["changed"] else []:
         rule = plan.spec.guardrails.get(rail.name)
         text = f"Predicted to change by {rail.change.value:+.1%} (95% interval {_range(rail.change)})."
+        if rail.change.low == rail.change.high and not rail.resolved:
+            text = "The log gives no estimate of its change."
         if rule is not None and rule.limit is not None:
             text += f" The spec lets no unit go {'above' if rule.goal == 'min' else 'below'} {rule.limit:g}."
         if rule is not None and rule.is_relative:
@@ -72,59 +93,11 @@ def _answer(plan: "Plan") -> Iterator[Block]:
         yield Text(note, "" if number else "Notes")
 
 
-def _curves(plan: "Plan") -> Iterator[Block]:
-    space, curves = plan.spec.space, plan.proposal.curves
-    yield Heading("What each knob does")
-    yield Text(
-        "The fleet's mean gain from moving one knob to each value while the others stay, with its 95% band. "
-        "The strongest knobs come first. Grey bars show where the log has data: elsewhere, the curve is a guess."
-    )
-    for knob, curve in sorted(enumerate(curves), key=lambda pair: -np.ptp(np.append(np.nan_to_num(pair[1].gain), 0))):
-        labels = space.decode(knob, curve.values) if space.unordered[knob] else None
-        yield Chart(_curve_figure(curve, labels), space.names[knob], wide=False)
-
-
-def _curve_figure(curve: Curve, labels: pl.Series | None) -> dict[str, Any]:
-    x = curve.values if labels is None else labels
-    logged = {
-        "type": "bar",
-        "x": x,
-        "y": curve.logged,
-        "marker": {"color": GREY, "opacity": 0.6},
-        "hovertemplate": "%{x}: %{y:.0%} of the log<extra></extra>",
-    }
-    line = {
-        "x": x,
-        "y": curve.gain,
-        "yaxis": "y2",
-        "customdata": np.stack([curve.low, curve.high], axis=1),
-        "hovertemplate": "%{x}: %{y:+.1%} (%{customdata[0]:+.1%} to %{customdata[1]:+.1%})<extra></extra>",
-    }
-    if labels is None and len(x) > 1:
-        edge = {"x": x, "yaxis": "y2", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
-        band = [edge | {"y": curve.low}, edge | {"y": curve.high, "fill": "tonexty", "fillcolor": "rgba(0,114,178,.2)"}]
-        traces = [*band, line | {"mode": "lines", "line": {"color": BLUE}}]
-    else:
-        bars = {"array": curve.high - curve.gain, "arrayminus": curve.gain - curve.low}
-        traces = [line | {"mode": "markers", "marker": {"color": BLUE, "size": 8}, "error_y": bars}]
-    # At least a percent either way, so that a flat curve looks flat.
-    ends = np.nan_to_num(np.concatenate([curve.low, curve.high, [-0.01, 0.01]]))
-    margin = 0.08 * np.ptp(ends)
-    layout = {
-        "showlegend": False,
-        "margin": {"t": 10, "b": 30},
-        "height": 220,
-        "xaxis": {"type": "linear" if labels is None else "category", "zeroline": False, "showgrid": False},
-        "yaxis": {"visible": False, "range": [0, 6 * (np.nan_to_num(curve.logged).max(initial=0) or 1)]},
-        "yaxis2": {
-            "overlaying": "y",
-            "tickmode": "auto",
-            "nticks": 6,
-            "tickformat": "+.1~%",
-            "range": [ends.min() - 3 * margin, ends.max() + margin],
-        },
-    }
-    return {"data": [logged, *traces], "layout": layout}
+def _map(plan: "Plan") -> list[Block]:
+    table = plan.table
+    figures = table.select("status", *(name for name in GAINS if name in table.columns), "reason")
+    found = unit_map(plan.spec, plan.log, plan.proposal.settings, figures, GAINS) if plan.summary["changed"] else []
+    return [Heading("Map"), *found] if found else []
 
 
 def _moves(plan: "Plan") -> Iterator[Block]:
@@ -139,7 +112,7 @@ def _moves(plan: "Plan") -> Iterator[Block]:
         both = [values[~np.isnan(values)] for values in (current[:, knob], planned[:, knob])]
         seen = np.unique(np.concatenate(both))
         if listed := space.unordered[knob] or len(seen) <= MOST_BARS:
-            x: Any = space.decode(knob, seen).cast(pl.String)
+            x: Any = value_labels(space.decode(knob, seen))
             edges = np.append(seen, np.inf)
         else:
             edges = np.linspace(seen[0], seen[-1], MOST_BARS + 1)
@@ -149,9 +122,9 @@ def _moves(plan: "Plan") -> Iterator[Block]:
             for name, values, colour in zip(("current", "planned"), both, (GREY, ORANGE), strict=True)
         ]
         layout = {
-            "height": 220,
-            "margin": {"b": 30},
-            "xaxis": {"type": "category" if listed else "linear"} | ({} if space.unordered[knob] else {"nticks": 7}),
+            "height": 240,
+            "xaxis": {"type": "category" if listed else "linear", "title": knob_title(plan.spec, knob)}
+            | ({} if space.unordered[knob] else {"nticks": 7}),
             "yaxis": {"title": {"text": "units"}},
         }
         title = f"{space.names[knob]}: changed in {counted(moved[knob], 'unit')}"
@@ -190,20 +163,18 @@ def _held_out(held_out: HeldOut) -> Iterator[Block]:
 
 
 def _units(plan: "Plan") -> Iterator[Block]:
-    table, moved = plan.table, differs(plan.proposal.settings, plan.log.current)
-    knobs = [
-        pl.when(pl.Series(moved[:, knob]))
-        .then(pl.concat_str(pl.lit(plan.current[name]), pl.lit(table[name]), separator=" → "))
-        .otherwise(table[name].cast(pl.String))
-        .alias(name)
-        for knob, name in enumerate(plan.spec.space.names)
-    ]
-    rows = table.select(table.to_series(0), "status", "gain", *knobs, "reason")
+    table, knobs = plan.table, plan.spec.space.names
+    gains = [name for name in GAINS if name in table.columns]
+    order = np.argsort(-table["gain"].to_numpy(), kind="stable")
+    changes = change_labels(plan.spec, plan.log.current, plan.proposal.settings)
+    labels = {name: changes[name].fill_null(value_labels(table[name]))[order] for name in knobs}
     yield Heading("Units")
     for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
         yield Text(f"{counted(units, 'unit')} kept, with the reason “{reason}”.")
     yield DataTable(
-        rows.sort("gain", descending=True, maintain_order=True),
-        caption="Each unit's own predicted gain, largest first. Click a heading to sort.",
-        formats={"gain": "+.1%"},
+        table.select(pl.first(), "status", *gains, *knobs, "reason")[order],
+        caption="Gain is a unit's predicted effect on the network, largest first. Click a heading to sort: "
+        "a knob sorts by its planned value.",
+        formats=dict.fromkeys(gains, "+.1%"),
+        labels=labels,
     )

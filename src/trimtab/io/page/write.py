@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trimtab.io.page.blocks import COLOURS, Block, Chart, DataTable
+from trimtab.io.page.blocks import COLOURS, Block, Chart, DataTable, Map
+from trimtab.io.page.sectors import lay_out
 from trimtab.io.store.atomic import FileKind, new_file
 
 _HERE = Path(__file__).parent
@@ -27,7 +28,11 @@ def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]
     import jinja2
 
     blocks = list(blocks)
-    data = {at: _data(block) for at, block in enumerate(blocks) if isinstance(block, Chart | DataTable)}
+    data = {
+        at: {"kind": type(block).__name__, **_data(block)}
+        for at, block in enumerate(blocks)
+        if isinstance(block, Chart | DataTable | Map)
+    }
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(_read(_HERE / "page.html")).render(
         title=title,
@@ -35,7 +40,7 @@ def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[Block]
         # With no "<" in it, nothing in the data can end its script element.
         data=json.dumps({"colours": COLOURS, "blocks": data}, separators=(",", ":")).replace("<", "\\u003c"),
         style=_read(_HERE / "page.css"),
-        script=_read(_HERE / "page.js"),
+        script="\n".join(_read(_HERE / f"{name}.js") for name in ("page", "chart", "table", "map")),
         plotly=_read(_plotly_script()) if any(isinstance(block, Chart) for block in blocks) else "",
     )
     with new_file(path, page_kind(title)) as temporary:
@@ -54,20 +59,35 @@ def page_kind(title: str) -> FileKind:
     return FileKind(f"{topic.lower()} report", matches)
 
 
-def _data(block: Chart | DataTable) -> dict[str, Any]:
+def _data(block: Chart | DataTable | Map) -> dict[str, Any]:
     if isinstance(block, Chart):
         return {"figure": _plain(block.figure)}
-    frame = block.frame.with_columns(pl.selectors.datetime().dt.to_string("%Y-%m-%d %H:%M"))
-    columns = [
+    if isinstance(block, DataTable):
+        return {"columns": _columns(block.frame, block.formats, block.labels)}
+    layers, details = (_columns(frame, block.formats, {}) for frame in (block.layers, block.details))
+    return lay_out(block) | {
+        "names": list(block.names),
+        "kilometres": block.kilometres,
+        "layers": layers,
+        "details": details,
+    }
+
+
+def _columns(frame: pl.DataFrame, formats: Mapping[str, str], labels: Mapping[str, pl.Series]) -> list[dict[str, Any]]:
+    frame = frame.with_columns(
+        pl.selectors.datetime().dt.to_string("%Y-%m-%d %H:%M"),
+        pl.selectors.float().replace([math.nan, math.inf, -math.inf], None),
+    )
+    return [
         {
             "name": cells.name,
             "numeric": cells.dtype.is_numeric(),
-            "format": block.formats.get(cells.name),
-            "cells": _plain(cells) if cells.dtype.is_numeric() else cells.cast(pl.String).to_list(),
+            "format": formats.get(cells.name),
+            "cells": (cells if cells.dtype.is_numeric() else cells.cast(pl.String)).to_list(),
+            "labels": labels[cells.name].to_list() if cells.name in labels else None,
         }
         for cells in frame
     ]
-    return {"columns": columns}
 
 
 def _plain(value: Any, key: str = "") -> Any:
