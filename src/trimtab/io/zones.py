@@ -15,6 +15,8 @@ import numpy as np
 import polars as pl
 
 UTC, WALL = pl.Datetime("us", "UTC"), pl.Datetime("us")
+Span = tuple[int | None, int | None]  # the least and the greatest time, in microseconds
+_FEW_EDGES = 8  # comparing with each is then faster than a search
 _WEEKS = range(0, 4_200_000_000, 7 * 86_400)  # 1970 to 2103; no clock has changed and changed back within a week
 
 
@@ -37,14 +39,17 @@ def to_wall(instant: pl.Expr, zone: str) -> pl.Expr:
     return (time + _look_up(offsets, changes, time)).cast(WALL)
 
 
-def from_wall(wall: pl.Expr, zone: str, latest: bool = False) -> pl.Expr:
+def from_wall(wall: pl.Expr, zone: str, latest: bool = False, span: Span = (None, None)) -> pl.Expr:
     """The first instant, or the `latest`, at which the clocks of `zone` show `wall`.
 
-    Where they skip it, the first comes after the latest.
+    Where they skip it, the first comes after the latest. The `span` of the times, if known, makes it faster.
     """
     changes, offsets = _transitions(zone)
     time = wall.dt.epoch("us")
     edges = changes + (np.minimum if latest else np.maximum)(offsets[:-1], offsets[1:])
+    if None not in span:
+        first, last = np.searchsorted(edges, np.add(np.array(span), (-1, 1)))
+        edges, offsets = edges[first:last], offsets[first : last + 1]
     return (time - _look_up(offsets, edges, time)).cast(UTC)
 
 
@@ -58,8 +63,11 @@ def iso_text(instant: pl.Expr, zone: str) -> pl.Expr:
 
 
 def _look_up(values: np.ndarray, edges: np.ndarray, time: pl.Expr) -> pl.Expr:
-    if not len(edges):
-        return pl.lit(values[0].item())
+    if len(edges) <= _FEW_EDGES:
+        found = pl.lit(values[0].item(), pl.Series(values).dtype)
+        for edge, value in zip(edges.tolist(), values[1:].tolist(), strict=True):
+            found = pl.when(time >= edge).then(pl.lit(value)).otherwise(found)
+        return found
     return pl.lit(pl.Series(values)).gather(pl.lit(pl.Series(edges)).search_sorted(time, "right"))
 
 

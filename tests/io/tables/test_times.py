@@ -1,6 +1,7 @@
 """Dates in every spelling, and daylight saving."""
 
 import datetime
+import itertools
 
 import polars as pl
 import pytest
@@ -93,6 +94,15 @@ def test_the_doubled_hour():
         read(AUTUMN)
 
 
+@pytest.mark.parametrize("stamp", ["start", "end"])
+@pytest.mark.parametrize(
+    "texts", [AUTUMN, AUTUMN[-2:], ["2024-03-31 01:00", *AUTUMN[:1]], ["2001-07-01 12:00", *AUTUMN]]
+)
+def test_typed_times_are_placed_as_written_ones(texts, stamp):
+    typed = [datetime.datetime.fromisoformat(text) for text in texts]
+    assert instants(read(typed, timezone=LONDON, stamp=stamp)) == instants(read(texts, timezone=LONDON, stamp=stamp))
+
+
 def test_the_doubled_hour_in_no_order_is_left_out():
     table = read([AUTUMN[at] for at in (6, 2, 7, 0, 4, 1)], timezone=LONDON)
     assert table.frame["kwh"].to_list() == [0, 2, 3, 5]
@@ -161,6 +171,26 @@ def test_a_period_stands_for_the_end_that_the_spec_names(written):
     assert instants(read([written], timezone=LONDON, stamp="end")) == ["2024-07-13 23:00"]
 
 
+def test_a_period_is_not_taken_for_a_time_with_an_offset():
+    assert instants(read(["2024-01-13 04:00-05:00", "2024-01-13 05:00-06:00"])) == [
+        "2024-01-13 04:00",
+        "2024-01-13 05:00",
+    ]
+    assert instants(read(["2024-01-13 04:00-05:00", "2024-01-13 05:00-05:00"])) == [
+        "2024-01-13 09:00",
+        "2024-01-13 10:00",
+    ]
+    assert instants(read(["2024-01-13 04:00:00-05:00"])) == ["2024-01-13 09:00"]
+    with pytest.raises(InputError, match="may be a period, or a time with an offset"):
+        read(["2024-01-13 04:00-05:00"])
+
+
+def test_periods_in_the_doubled_hour():
+    ends = ["01:00", "02:00 (CEST)", "02:00 (CET)", "03:00", "04:00"]
+    periods = [f"27/10/2024 {start} - 27/10/2024 {end}" for start, end in itertools.pairwise(ends)]
+    assert [each[-5:] for each in instants(read(periods, timezone="CET"))] == ["23:00", "00:00", "01:00", "02:00"]
+
+
 def read_two(dates, hours, **options):
     frame = pl.DataFrame({"hour": hours}).with_columns(date=pl.lit(dates), kwh=pl.int_range(pl.len()))
     columns = [Column("date", "time"), Column("kwh", "number")]
@@ -171,7 +201,14 @@ def read_two(dates, hours, **options):
 @pytest.mark.parametrize("date", ["13/07/2024", 20240713, 45486, datetime.date(2024, 7, 13), "2024-07-13 00:00:00"])
 @pytest.mark.parametrize(
     "hours",
-    [[0, 13], ["00:00", "1:00 PM"], [datetime.time(0), datetime.time(13)], [0, 1300], ["0-1", "13:00 - 14:00"]],
+    [
+        [0, 13],
+        ["00:00", "1:00 PM"],
+        [datetime.time(0), datetime.time(13)],
+        [0, 1300],
+        [0, 130000],
+        ["0-1", "13:00 - 14:00"],
+    ],
     ids=str,
 )
 def test_a_date_and_a_time_of_day(date, hours):

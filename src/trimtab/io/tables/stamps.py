@@ -22,6 +22,8 @@ _STAMP = (
 _COMPACT = r"^((?:19|2[0-9])[0-9]{2})([01][0-9])([0-3][0-9])"
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?(?: ?[ap]m)?"
 _PERIOD = r"^(?P<start>.{8,}?)(?: +(?:-|to) +| *[–—~] *)(?P<end>.{4,})$"
+_BARE = r"^(.{8,} )([0-9]{1,2}:[0-9]{2})-([0-9]{1,2}:[0-9]{2})$"  # a period, or a time and its offset
+_LONGEST_BARE_MINUTES = 60
 _EXCEL_DAY_OF_1970 = 25569
 
 
@@ -41,7 +43,15 @@ def parse_stamps(texts: pl.Series, options: CommonSpec) -> pl.DataFrame:
     A period, "start - end", stands for the end that `options.stamp` names.
     """
     fields = _present(texts)
-    return _parse(fields.with_columns(clean=_one_end(fields["clean"], options.stamp)), options.date_order)
+    clean = fields["clean"]
+    if not clean.str.contains(r" - | to |[–—~]|:[0-9]{2}[^:]*[-/].*:").any():
+        return _parse(fields.with_columns(two_ways=False), options.date_order)
+    if options.timezone != "UTC":  # as ENTSO-E marks the doubled hour, which the rows' order tells too
+        clean = clean.str.replace_all(r" \((ce|ee|we)s?t\)", "")
+    # An offset does not go round with the clock, but one time of day alone cannot show that.
+    two_ways = (_bare_lengths(clean) <= _LONGEST_BARE_MINUTES) & clean.str.contains("-(0[1-9]|1[0-2]):00$")
+    two_ways = two_ways.fill_null(False) & (clean.str.extract(_BARE, 2).drop_nulls().n_unique() == 1)
+    return _parse(fields.with_columns(clean=_one_end(clean, options.stamp), two_ways=two_ways), options.date_order)
 
 
 def parse_clocks(texts: pl.Series, options: CommonSpec) -> pl.DataFrame:
@@ -57,8 +67,9 @@ def parse_clocks(texts: pl.Series, options: CommonSpec) -> pl.DataFrame:
     if options.stamp == "end":
         clean = clean.str.replace(r"^(0?0(:00){0,2}|12:00 ?am) $", "24:00")
     fields = fields.with_columns(clean=clean)
-    if fields["clean"].str.contains("^[0-9]{3,4}$").any():
-        military = pl.col("clean").str.pad_start(4, "0").str.replace("^([0-9]{2})([0-9]{2})$", "$1:$2")
+    if digits := fields["clean"].str.extract("^([0-9]{3,6})$").str.len_bytes().max():  # as 1830 or 183000
+        padded = pl.col("clean").str.pad_start(4 if digits in (3, 4) else 6, "0")
+        military = padded.str.replace("^([0-9]{2})([0-9]{2})([0-9]{2})?$", "$1:$2:$3").str.strip_suffix(":")
         fields = fields.with_columns(clean=military)
     hours = pl.col("clean").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     fields = fields.with_columns(count=hours, clean="1970-01-01 " + pl.col("clean").str.strip_chars())
@@ -79,6 +90,10 @@ def faults(parsed: pl.DataFrame, options: CommonSpec) -> list[tuple[pl.Series, s
         (reversed_.filter(clock_is_sound)["text"], f"is not a time with day and month as in {rule}. Use one order."),
         (unread["text"], "is not a date or time. Write it like 2024-01-31 18:30."),
         (
+            parsed.filter("two_ways")["text"],
+            "may be a period, or a time with an offset. Write 04:00 - 05:00 for one, 04:00:00-05:00 for the other.",
+        ),
+        (
             parsed.filter("unclear")["text"],
             "may have the day or the month first, and no other date tells. "
             'Set date_order = "day_first" or "month_first" in the spec.',
@@ -92,15 +107,19 @@ def _present(texts: pl.Series) -> pl.DataFrame:
     return fields.filter(~pl.col("clean").is_in([*MISSING_UNLESS_NAME, "-"]))
 
 
+def _bare_lengths(texts: pl.Series) -> pl.Series:
+    """In minutes, if texts such as "2024-01-31 18:00-19:00" are periods. Null for other texts."""
+    start, end = (texts.str.extract(_BARE, group).str.replace(":", "").cast(pl.Int64) for group in (2, 3))
+    return (60 * (end // 100 - start // 100) + end % 100 - start % 100 - 1) % 1440 + 1
+
+
 def _one_end(texts: pl.Series, stamp: str) -> pl.Series:
     """Periods as their start or their end, and other texts as they are."""
     texts = texts.str.replace(r"^(.{10}t[0-9:.z+-]+)/(.{10}t)", "$1 - $2")  # ISO 8601
     texts = texts.str.replace(r"^(.{8,} [0-9:]{4,8})-(.{8,} [0-9:]{4,8})$", "$1 - $2")
-    # "18:00-19:00" could also be a time and its offset. But an offset does not go round with the clock.
-    bare = r"^(.{8,} [0-9]{1,2}:[0-9]{2})-([0-9]{1,2}:[0-9]{2})$"
-    ends = texts.str.extract(bare, 2).drop_nulls()
-    if ends.n_unique() > 2 or (ends.str.pad_start(5, "0") > "12:00").any():
-        texts = texts.str.replace(bare, "$1 - $2")
+    lengths = _bare_lengths(texts).drop_nulls()
+    if lengths.n_unique() == 1 and lengths[0] <= _LONGEST_BARE_MINUTES:
+        texts = texts.str.replace(_BARE, "$1$2 - $3")
     start, end = texts.str.extract_groups(_PERIOD).struct.unnest()
     if stamp == "start" or not start.count():
         return start.fill_null(texts)

@@ -10,7 +10,7 @@ from trimtab.io.tables.columns import Piece
 from trimtab.io.tables.spec import CommonSpec
 from trimtab.io.tables.stamps import DAY, HOUR, faults, looks_like_time, parse_clocks, parse_stamps
 from trimtab.io.tables.texts import as_text
-from trimtab.io.zones import UTC, WALL, from_wall, to_wall
+from trimtab.io.zones import UTC, WALL, Span, from_wall, to_wall
 
 __all__ = ["Instants", "convert_times", "looks_like_time"]
 
@@ -54,7 +54,11 @@ def convert_times(pieces: Sequence[Piece], name: str, options: CommonSpec) -> li
             instant = pl.col(name).dt.convert_time_zone("UTC").dt.cast_time_unit("us")
             converted.append(Instants(instant, instant, False))
         else:
-            converted.append(Instants(*_place(pl.col(name).cast(WALL), options), True))
+            wall, span = pl.col(name).cast(WALL), (None, None)
+            if options.timezone != "UTC":
+                ticks = wall.dt.epoch("us")
+                span = pieces[at].rows.select(first=ticks.min(), last=ticks.max()).collect().row(0)
+            converted.append(Instants(*_place(wall, options, span=span), True))
     return converted
 
 
@@ -129,14 +133,16 @@ def _place_stamps(stamps: pl.DataFrame, options: CommonSpec) -> pl.DataFrame:
     return stamps.with_columns(earliest=fixed.fill_null(earliest) + span, latest=fixed.fill_null(latest) + span)
 
 
-def _place(wall: pl.Expr, options: CommonSpec, as_stamped: pl.Expr | bool = True) -> tuple[pl.Expr, pl.Expr]:
+def _place(
+    wall: pl.Expr, options: CommonSpec, as_stamped: pl.Expr | bool = True, span: Span = (None, None)
+) -> tuple[pl.Expr, pl.Expr]:
     """The earliest and the latest instant at which the spec's clock shows `wall`."""
     zone = options.timezone
     if zone == "UTC":
         return wall.cast(UTC), wall.cast(UTC)
-    earliest, latest = from_wall(wall, zone), from_wall(wall, zone, latest=True)
+    earliest, latest = (from_wall(wall, zone, late, span) for late in (False, True))
     exists = earliest <= latest
     if options.stamp == "end":  # a period can end at the very moment that the clock jumps from
         before = wall - pl.duration(microseconds=1)
-        exists |= (from_wall(before, zone) <= from_wall(before, zone, latest=True)) & as_stamped
+        exists |= (from_wall(before, zone, False, span) <= from_wall(before, zone, True, span)) & as_stamped
     return pl.when(exists).then(earliest), pl.max_horizontal(earliest, latest)

@@ -48,7 +48,7 @@ class Delimited:
             header = next(csv.reader([lines[at]], delimiter=separator, skipinitialspace=True))
         except csv.Error:
             raise InputError(f"{name}: this is not a table. Give CSV, Parquet, Feather or xlsx.") from None
-        header = name_dates(header, "".join(sample[1:2]).partition(separator)[0].strip('" '), columns)
+        header = name_dates(header, "".join(sample[1:]).partition(separator)[0].strip('" '), columns)
         return cls(name, restore(pl.Series(header, dtype=pl.String)).to_list(), separator, at + 1, content)
 
     def piece(self, columns: Sequence[Column], decimal: str | None, left_out: Counter[str]) -> Piece:
