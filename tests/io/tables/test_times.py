@@ -132,6 +132,9 @@ def test_the_missing_hour():
 def test_a_stray_date(stray):
     with pytest.raises(InputError, match=f"row 2, column 'time': '{stray} 00:00' makes the table span"):
         read(["2023-05-01", stray, "2023-05-02"])
+    table = read([stray, *(f"2023-05-01 {hour}:00" for hour in range(24))])
+    assert (len(table.frame), table.left_out) == (24, {"a stray date": 1})
+    assert f"row 1, column 'time': '{stray} 00:00' is decades" in table.notes[0]
 
 
 def test_the_rules_are_those_of_tzdata(tmp_path):

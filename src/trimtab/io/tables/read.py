@@ -1,6 +1,5 @@
 """The one reader: any table as people save it, as typed columns."""
 
-import datetime
 import itertools
 import re
 from collections import Counter
@@ -28,6 +27,8 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 _HOUR = re.compile(
     r"(start|end|begin)?[ _]?(hour|hr|he|time|stunde|uhrzeit|heure|hora|ora)[ _]?(ending|beginning|of.?day)?"
 )
+_YEAR = 31_557_600_000_000  # microseconds
+_MOST_STRAYS = 0.05  # of the rows
 _GARBLED = re.compile("[\x80-\xff]{4}")  # another script, read as Windows-1252
 
 
@@ -91,7 +92,7 @@ def scan_table(
                 raise NoRows(f"{name}: there are no rows below the header. Export it again.")
             raise InputError(f"{name}: every row was left out ({why}). Check the spec's columns.")
         for each in times:
-            _check_span(rows, each)
+            rows = _drop_strays(rows, each, left_out, notes)
         if key:
             try:
                 rows = settle_doubles(rows, key, time, options.timezone, left_out)
@@ -210,19 +211,25 @@ def _drop_keyless(rows: pl.LazyFrame, key: Sequence[str], left_out: Counter[str]
     return rows
 
 
-def _check_span(rows: pl.LazyFrame, name: str) -> None:
+def _drop_strays(rows: pl.LazyFrame, name: str, left_out: Counter[str], notes: list[str]) -> pl.LazyFrame:
+    """A few dates that are decades from the rest, as from a clock that was reset, are left out. Many are refused."""
     time = pl.col(name).cast(pl.Int64)
-    first, last, mean = (
-        rows.select(first=time.min(), last=time.max(), mean=time.cast(pl.Float64).mean()).collect().row(0)
-    )
-    years = 0 if first is None else (last - first) / 1e6 / datetime.timedelta(days=365.25).total_seconds()
-    if years > MAX_SPAN_YEARS:
-        stray = first if mean - first > last - mean else last
-        shown = rows.with_columns(pl.col(name).dt.to_string("%Y-%m-%d %H:%M"), time.alias("\0stray"))
+    first, last = rows.select(first=time.min(), last=time.max()).collect().row(0)
+    if first is None or (years := (last - first) / _YEAR) <= MAX_SPAN_YEARS:
+        return rows
+    middle = rows.select(time.quantile(0.5, "nearest").cast(pl.Int64)).collect().item()
+    far = ((time - middle).abs() > MAX_SPAN_YEARS * _YEAR // 2).fill_null(False)
+    count, total = rows.select(far.sum(), pl.len()).collect().row(0)
+    shown = rows.filter(far).with_columns(pl.col(name).dt.to_string("%Y-%m-%d %H:%M"))
+    place = Piece(shown).first(pl.lit(True), name)
+    if count > _MOST_STRAYS * total:
         raise InputError(
-            f"{Piece(shown).first(pl.col(chr(0) + 'stray') == stray, name)} makes the table span {years:,.0f} years, "
-            f"and the limit is {MAX_SPAN_YEARS}. Correct or remove the row."
+            f"{place} makes the table span {years:,.0f} years, and the limit is {MAX_SPAN_YEARS}. "
+            "Correct or remove the row."
         )
+    left_out["a stray date"] += count
+    notes.append(f"{place} is decades from the other times. Rows like it are left out: {count:,}.")
+    return rows.filter(~far)
 
 
 def _note_single_passes(rows: pl.LazyFrame, key: Sequence[str], time: str, name: str) -> list[str]:
