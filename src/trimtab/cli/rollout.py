@@ -1,4 +1,4 @@
-"""`trimtab tune init`, `check`, `explore`, `trial`, `verify` and `export`."""
+"""`trimtab tune init`, `check`, `explore`, `trial`, `verify`, `assess`, `step` and `export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -147,6 +147,23 @@ def verify(
         raise typer.Exit(ATTENTION)
 
 
+def assess(
+    log: Logs,
+    spec: SpecFile,
+    out: Folder,
+    units: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of the changed units.")] = None,
+    start: Annotated[str | None, typer.Option(metavar="TIME", help="When they were changed.")] = None,
+) -> None:
+    """Say whether a change that had no trial helped. By default, the log's largest batch of changes."""
+    check_folder(out, "assessment")
+    with progress("Building the control"):
+        result = tune.assess_change(log, spec, units, start)
+        result.write(out)
+    say(str(result))
+    print_reading(result.summary["left_out"], result.summary["notes"])
+    say(f"Wrote {out / 'summary.json'} and {out / 'report.html'}")
+
+
 def export(
     plan: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a plan or of a trial.")],
     out: Folder,
@@ -173,5 +190,5 @@ def export(
 
 
 def register(app: typer.Typer) -> None:
-    for command in (init, check, explore, trial, verify, export):
+    for command in (init, check, explore, trial, verify, assess, export):
         app.command()(command)

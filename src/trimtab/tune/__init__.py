@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trimtab.tune.model import Model, fit, load, run
     from trimtab.tune.plan import Plan
+    from trimtab.tune.rollout.assess import Assessment, assess_change
     from trimtab.tune.rollout.check import Findings, check_log
     from trimtab.tune.rollout.drafting.init import draft_spec
     from trimtab.tune.rollout.explore import Exploration, draw_schedule
@@ -29,11 +30,14 @@ _HOMES = {
     "draw_trial": "rollout.trial",
     "Verification": "rollout.verify",
     "verify_trial": "rollout.verify",
+    "Assessment": "rollout.assess",
+    "assess_change": "rollout.assess",
     "Export": "rollout.export",
     "export_changes": "rollout.export",
 }
 
 __all__ = [
+    "Assessment",
     "Exploration",
     "Export",
     "Findings",
@@ -41,6 +45,7 @@ __all__ = [
     "Plan",
     "Trial",
     "Verification",
+    "assess_change",
     "check_log",
     "draft_spec",
     "draw_schedule",

@@ -11,6 +11,7 @@ from trimtab.tune.plan import interval_figures
 from trimtab.tune.planning.results import Interval
 
 TONES: dict[str, Literal["good", "neutral", "bad"]] = {"roll out": "good", "wait": "neutral", "roll back": "bad"}
+TONES |= {"helped": "good", "unclear": "neutral", "hurt": "bad"}
 
 
 def figures(name: str, interval: Interval | None) -> dict[str, Any]:

@@ -96,6 +96,13 @@ class Guardrail(Measure):
         """A guardrail with a limit and no tolerance may get worse, as far as that limit."""
         return self.limit is None or "tolerance" in self.model_fields_set
 
+    def allowed(self, level: float) -> float:
+        """The relative worsening that is left from `level`. What is past the limit already may not get any worse."""
+        bounds = [self.tolerance] * self.is_relative
+        if self.limit is not None and level:
+            bounds.append(max(0.0, self.sign * (level - self.limit) / abs(level)))
+        return min(bounds, default=0.0)
+
 
 class RowFilter(Strict):
     keep: Annotated[list[Condition], Several] = Field(default_factory=list)

@@ -17,7 +17,7 @@ from trimtab.tune.evaluation.trials.effects import (
 )
 from trimtab.tune.evaluation.trials.totals import TrialTotals, same_values
 from trimtab.tune.planning.results import Interval
-from trimtab.tune.spec.schema import Spec
+from trimtab.tune.spec.schema import Guardrail, Spec
 
 SERVED = "served weight"
 _WEEK = 7
@@ -86,14 +86,15 @@ def decide_trial(
         return _scaled(mean_effect(design, before, during), stretch)
 
     guards = [
-        _guard(name, measured(index), rail.sign, rail.tolerance if rail.is_relative else None, rail.limit, level)
-        for index, (name, rail) in enumerate(spec.guardrails.items(), 1)
+        check_guard(name, measured(index), rail, level) for index, (name, rail) in enumerate(spec.guardrails.items(), 1)
     ]
     effect = _scaled(measured(0), spec.reward.sign)
     if spec.reward.weight and spec.served_tolerance < 1:
         was, now = totals.served
         served = total_effect(design, was if has_baseline else np.ones(len(now)), now)
-        guard = _guard(SERVED, _scaled(served, stretch), 1, spec.served_tolerance, None, level)
+        guard = check_guard(
+            SERVED, _scaled(served, stretch), Guardrail(goal="max", tolerance=spec.served_tolerance), level
+        )
         # Few trials can measure a total to the default part in a hundred. That guard is there so that no gain comes
         # from shedding users, which is ruled out too where the gain is larger than the loss could be.
         if effect and guard.state == "in doubt" and "served_tolerance" not in spec.model_fields_set and days >= _WEEK:
@@ -107,6 +108,11 @@ def decide_trial(
     return TrialDecision(*_decide(gain, guards, uptake, days, silence), gain, guards, uptake, bool(has_baseline))
 
 
+def has_gone_silent(treated: float, control: float) -> bool:
+    """From the part of the data that each group lacks. Twice as much is more than outages that both share."""
+    return treated > 2 * control + _LEAST_MISSING
+
+
 def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple[int, int]) -> str:
     """A sentence where the plan's arm lacks a measure twice as often as the other: the plan may be the cause."""
     for (name, measure), lacking in zip(spec.measures, missing, strict=True):
@@ -115,7 +121,7 @@ def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple
             (lacking[arm].sum() + gone) / max(1, arm.sum() + gone)
             for arm, gone in zip((~planned, planned), absent, strict=True)
         )
-        if tried > 2 * held + _LEAST_MISSING:
+        if has_gone_silent(tried, held):
             return (
                 f"Units on the plan have gone silent: they lack {tried:.0%} of their values of {name}, against "
                 f"{held:.0%} for the held units. Find out whether the plan caused that."
@@ -140,17 +146,10 @@ def _uptake(design: TrialDesign, totals: TrialTotals, expected: np.ndarray) -> f
     return float(arrived - (held @ (1 - obeyed) / held.sum() if held.any() else 0.0))
 
 
-def _guard(
-    name: str, effect: EffectEstimate | None, sign: int, tolerance: float | None, limit: float | None, level: float
-) -> GuardCheck:
-    bounds = [] if tolerance is None else [tolerance]
-    if limit is not None and effect and effect.control_mean:
-        # A fleet that is past the limit already may not get any worse.
-        bounds.append(max(0.0, sign * (effect.control_mean - limit) / abs(effect.control_mean)))
-    tolerance = min(bounds, default=0.0)
+def check_guard(name: str, effect: EffectEstimate | None, rail: Guardrail, level: float) -> GuardCheck:
     if effect is None:
-        return GuardCheck(name, None, tolerance, "in doubt")
-    worsening = replace(effect, value=-sign * effect.value)
+        return GuardCheck(name, None, rail.tolerance, "in doubt")
+    tolerance, worsening = rail.allowed(effect.control_mean), replace(effect, value=-rail.sign * effect.value)
     at_worst = worsening.interval(_CLEARING).high
     check = GuardCheck(name, effect.interval(level), tolerance, "in doubt", worsening.value, at_worst)
     if worsening.interval(level).low > tolerance:
