@@ -165,7 +165,7 @@ def assess(
 
 
 def export(
-    plan: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a plan or of a trial.")],
+    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="The folder of a plan or of a trial, or a schedule.")],
     out: Folder,
     current: Annotated[
         Path | None,
@@ -186,7 +186,8 @@ def export(
     if len(result.refused):
         say(f"Refused {len(result.refused):,} of the units: see {out / 'refused.csv'}")
     print_reading({}, result.notes)
-    say(f"Wrote {', '.join(['changes.csv', 'rollback.csv', *result.files])} in {out}")
+    names = ["changes.csv", "rollback.csv", *result.files]
+    say(f"Wrote {', '.join(names[:6])}{f' and {len(names) - 6} more' * (len(names) > 6)} in {out}")
 
 
 def register(app: typer.Typer) -> None:

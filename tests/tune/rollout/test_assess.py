@@ -1,5 +1,4 @@
 import json
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -61,8 +60,9 @@ def test_the_changed_cells_their_neighbours_and_the_guardrails_are_apart(cli, tm
     [log], spec = world.run(louder, 7).write(tmp_path)
     assert cli("tune", "assess", log, "--spec", spec, "--out", tmp_path / "out").status == 0
     summary = json.loads((tmp_path / "out/summary.json").read_text())
-    true = world.score(louder, range(168)).unit_gains[world.units.is_in(louder["cell"].implode())]
+    gains, changed = world.score(louder, range(168)).unit_gains, world.units.is_in(louder["cell"].implode()).to_numpy()
     assert summary["start"].startswith(f"{world.end:%Y-%m-%d}") and summary["changed"] == 12
-    assert summary["gain_low"] - 0.03 < true.mean() < summary["gain_high"] + 0.03
-    assert summary["neighbours"]["gain"] < 0 and summary["guardrails"]["drop_rate"]["change"] is not None
+    assert summary["gain_low"] < gains[changed].mean() < summary["gain_high"]
+    assert summary["neighbours"]["gain_low"] < gains[~changed].mean() < summary["neighbours"]["gain_high"]
+    assert summary["guardrails"]["drop_rate"]["change"] is not None
     assert "Their neighbours" in browser(tmp_path / "out/report.html").inner_text("body")

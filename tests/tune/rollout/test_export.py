@@ -61,3 +61,27 @@ def test_an_edited_plan_must_still_be_legal(planned, world):
     assert len(tune.export_changes(planned(moved(world.current, U01=1)).folder).changes) == 1
     with pytest.raises(InputError, match=r"plan\.csv: the spec does not allow the setting of 'U01'"):
         tune.export_changes(planned(moved(world.current, U01=1), frozen=["U01"]).folder)
+
+
+def test_a_schedule_has_a_file_for_each_night(world, cli, tmp_path):
+    spec = (
+        world.spec | OBJECTS | {"knobs": {name: knob | {"max_change": 2} for name, knob in world.spec["knobs"].items()}}
+    )
+    drawn = tune.draw_schedule(world.log, spec, 3, share=0.5)
+    schedule, out = drawn.write(tmp_path / "s.csv")[0], tmp_path / "out"
+    assert cli("tune", "export", schedule, "--out", out).status == 0
+    start = {(unit, knob): value for unit, knob, value in world.current.unpivot(index="unit").rows()}
+    live, nights = dict(start), sorted(out.glob("changes-*.csv"))
+    assert len(nights) == len(list(out.glob("changes-*.xml"))) == 4
+    for file, ordered in zip(nights, [*drawn.table.partition_by("time"), drawn.rollback], strict=True):
+        for unit, knob, old, new in pl.read_csv(file).rows():
+            assert live[unit, knob] == old
+            live[unit, knob] = new
+        assert all(
+            live[unit, knob] == value for unit, knob, value in ordered.unpivot(list(spec["knobs"]), index="unit").rows()
+        )
+        if file != nights[-1]:
+            back = pl.read_csv(str(file).replace("changes-", "rollback-")).rows()
+            assert live | {(unit, knob): new for unit, knob, _, new in back} == start
+    pl.read_csv(schedule).with_columns(knob_1=0).write_csv(schedule)
+    assert "does not allow" in cli("tune", "export", schedule, "--out", out).err

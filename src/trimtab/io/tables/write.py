@@ -48,7 +48,11 @@ def table_kind(name: str, test: Callable[[dict[str, str]], bool]) -> FileKind:
 
 def same_table(name: str, frame: pl.DataFrame) -> FileKind:
     """Only the file that `write_csv` makes of `frame`, so that a command can be repeated but loses nothing."""
-    return FileKind(name, lambda path: path.read_bytes() == _as_written(frame).write_csv().encode())
+    return FileKind(name, lambda path: path.read_bytes() == csv_bytes(frame))
+
+
+def csv_bytes(frame: pl.DataFrame) -> bytes:
+    return _as_written(frame).write_csv().encode()
 
 
 def write_csv(frame: pl.DataFrame, path: str | os.PathLike[str], replaces: FileKind | None = None) -> None:

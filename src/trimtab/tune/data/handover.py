@@ -35,6 +35,10 @@ class RolloutRecord:
         return cls(spec, fleet, measure_noise(log), log.end)
 
     def write(self, folder: Path) -> None:
+        self.save(folder / FILE)
+        write_csv(settings_table(self.spec, self.fleet.units, self.fleet.current), folder / ROLLBACK)
+
+    def save(self, file: Path) -> None:
         fleet, noise = self.fleet, self.noise
         meta: dict[str, object] = {
             "spec": self.spec.to_meta(),
@@ -48,8 +52,7 @@ class RolloutRecord:
             arrays["arms"] = self.arms
         if fleet.neighbours is not None:
             arrays |= {f"neighbours.{name}": values for name, values in vars(fleet.neighbours).items()}
-        archive.save(folder / FILE, _KIND, _VERSION, meta, arrays)
-        write_csv(settings_table(self.spec, fleet.units, fleet.current), folder / ROLLBACK)
+        archive.save(file, _KIND, _VERSION, meta, arrays)
 
 
 def write_handover(folder: Path, spec: Spec, log: Log) -> None:
@@ -57,10 +60,18 @@ def write_handover(folder: Path, spec: Spec, log: Log) -> None:
     RolloutRecord.of(spec, log).write(folder)
 
 
-def read_record(folder: Path) -> RolloutRecord:
-    if not (folder / FILE).is_file():
-        raise InputError(f"{folder}: this is not the folder of a plan or a trial, as it has no {FILE}. Name one.")
-    _, meta, arrays = archive.load(folder / FILE, _KIND, _VERSION)
+def record_of_schedule(schedule: Path) -> Path:
+    return schedule.with_name(f"{schedule.stem}-{FILE}")
+
+
+def read_record(source: Path) -> RolloutRecord:
+    """Of a plan's or a trial's folder, or of a schedule."""
+    file = record_of_schedule(source) if source.is_file() else source / FILE
+    if not file.is_file():
+        raise InputError(
+            f"{source}: this is not the folder of a plan or a trial, nor a schedule, as {file} is missing."
+        )
+    _, meta, arrays = archive.load(file, _KIND, _VERSION)
     pairs = {name.removeprefix("neighbours."): each for name, each in arrays.items() if name.startswith("neighbours.")}
     facts = from_lists(meta["facts"])
     assert facts is not None

@@ -1,6 +1,7 @@
 """The differences between two sets of settings, and plans and trials as they are on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from trimtab.io.tables.read import Column, NoRows, read_table
 from trimtab.tune.data.current import read_current
 from trimtab.tune.data.handover import RolloutRecord
 from trimtab.tune.data.history import positions
+from trimtab.tune.data.moments import local
 from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.planning.allowed import Allowed, differs
 from trimtab.tune.spec.schema import Spec
@@ -61,7 +63,31 @@ def read_planned(table: Path, record: RolloutRecord) -> StoredPlan:
     overruled = [fleet.units[each] for each in np.flatnonzero(vetoed & differs(settings, fleet.current).any(axis=1))]
     notes = [f"{table}: vetoed, so kept whatever values the row has: {listing(overruled, 5)}."] * bool(overruled)
     settings[vetoed] = fleet.current[vetoed]
-    allowed = Allowed(spec, fleet)
+    check_legal(table, record, settings)
+    return StoredPlan(record, settings, notes)
+
+
+def read_nights(table: Path, record: RolloutRecord) -> dict[str, Float[np.ndarray, "units knobs"]]:
+    """A schedule's settings by date, and last those of the start again. It may have been edited."""
+    spec, fleet = record.spec, record.fleet
+    columns = [Column(spec.time, "time"), Column(spec.unit_name, "text"), *spec.space.columns()]
+    frame = read_table(table, columns, spec.for_output(), [spec.time, spec.unit_name]).frame.sort(spec.time)
+    nights, settings = {}, fleet.current
+    for rows in frame.partition_by(spec.time):
+        values, given = read_current(rows, spec, fleet, spec.for_output())
+        night, before, settings = (
+            local(rows[spec.time].dt.epoch("s")[0], spec),
+            settings,
+            np.where(given, values, settings),
+        )
+        for origin in (fleet.current, before):
+            check_legal(table, replace(record, fleet=replace(fleet, current=origin)), settings)
+        nights[f"{night:%Y-%m-%dT%H%M}"] = settings
+    return nights | {f"{night + timedelta(1):%Y-%m-%dT%H%M}": fleet.current}
+
+
+def check_legal(table: Path, record: RolloutRecord, settings: np.ndarray) -> None:
+    spec, fleet, allowed = record.spec, record.fleet, Allowed(record.spec, record.fleet)
     if illegal := [fleet.units[unit] for unit in np.flatnonzero(~allowed.is_legal(settings))]:
         raise InputError(
             f"{table}: the spec does not allow the setting of {listing(illegal, 5)}{allowed.breach(settings)}. "
@@ -70,7 +96,6 @@ def read_planned(table: Path, record: RolloutRecord) -> StoredPlan:
         )
     if spec.max_changes is not None and allowed.changed(settings).sum() > spec.max_changes:
         raise InputError(f"{table}: it changes more units than max_changes, {spec.max_changes:,}. Undo the edit.")
-    return StoredPlan(record, settings, notes)
 
 
 def check_arms(table: Path, record: RolloutRecord, units: pl.Series, arms: pl.Series) -> None:

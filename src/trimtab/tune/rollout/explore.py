@@ -18,7 +18,7 @@ from trimtab.io.tables.read import read_header
 from trimtab.io.tables.write import same_table, write_csv
 from trimtab.tune.data.current import read_current
 from trimtab.tune.data.gather import gather
-from trimtab.tune.data.handover import settings_table
+from trimtab.tune.data.handover import RolloutRecord, record_of_schedule, settings_table
 from trimtab.tune.data.log import Log
 from trimtab.tune.data.moments import local, read_moment, shown
 from trimtab.tune.data.noise import measure_noise
@@ -87,7 +87,10 @@ class Exploration:
         )
 
     def write(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write the schedule, and beside it NAME-rollback.csv and NAME-report.html. Return the three paths."""
+        """Write the schedule, and beside it NAME-rollback.csv and NAME-report.html. Return the three paths.
+
+        NAME-rollout.trimtab is written too, so that an export needs no log.
+        """
         target = Path(path)
         rollback, report = (target.parent / f"{target.stem}-{end}" for end in ("rollback.csv", "report.html"))
         if any(target.resolve() == Path(used).resolve() for used in self.spec.located(self.spec.schedule)):
@@ -99,6 +102,7 @@ class Exploration:
             check_file(file, kind)
         write_csv(self.rollback, rollback, current)
         write_page(report, "Exploring", self._blocks(target.name, rollback.name))
+        RolloutRecord.of(self.spec, self.log).save(record_of_schedule(target))
         write_csv(self.table, target, same)
         return [target, rollback, report]
 

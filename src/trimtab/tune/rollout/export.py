@@ -11,7 +11,7 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_folder
 from trimtab.io.tables.names import listing, quote
-from trimtab.io.tables.write import write_csv
+from trimtab.io.tables.write import csv_bytes, write_csv
 from trimtab.tune.data.current import read_current
 from trimtab.tune.data.handover import RolloutRecord, read_record
 from trimtab.tune.data.sources import xml_files
@@ -19,7 +19,7 @@ from trimtab.tune.data.vendors.configuration import write_changes
 from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.plan import Plan
 from trimtab.tune.planning.allowed import Allowed, differs, over_group
-from trimtab.tune.rollout.changes import StoredPlan, list_changes, read_planned
+from trimtab.tune.rollout.changes import StoredPlan, list_changes, read_nights, read_planned
 from trimtab.tune.rollout.trial import Trial
 from trimtab.tune.spec.schema import load_spec
 
@@ -46,12 +46,15 @@ class Export:
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         with new_folder(folder, FOLDER_KIND) as staged:
-            write_csv(self.changes, staged / "changes.csv")
-            write_csv(self.rollback, staged / "rollback.csv")
-            if len(self.refused):
-                write_csv(self.refused, staged / "refused.csv")
-            for name, content in self.files.items():
-                (staged / name).write_bytes(content)
+            self.write_into(staged)
+
+    def write_into(self, folder: Path) -> None:
+        write_csv(self.changes, folder / "changes.csv")
+        write_csv(self.rollback, folder / "rollback.csv")
+        if len(self.refused):
+            write_csv(self.refused, folder / "refused.csv")
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
 
 
 def export_changes(
@@ -63,10 +66,19 @@ def export_changes(
 ) -> Export:
     """The changes of a plan or a trial, or of its folder. `spec` gives object names that the plan's own spec lacked.
 
+    For the file of a schedule, the tables gain the column `night`, and `files` has each night's changes and rollback.
+
     `current` holds the live settings. A unit that runs neither the setting that the plan started from nor the planned
     one is refused: that is an error, unless `skip_refused` leaves it out along with the units that share its knobs.
     """
-    opened = _open(plan)
+    if isinstance(plan, str | os.PathLike) and Path(plan).is_file():
+        return _export_schedule(Path(plan), current, spec, skip_refused)
+    return export_plan(_open(plan), current, spec, skip_refused)
+
+
+def export_plan(
+    opened: StoredPlan, current: "Source | None" = None, spec: "SpecSource | None" = None, skip_refused: bool = False
+) -> Export:
     record, new, notes = opened.record, opened.settings, opened.notes
     fleet, old = record.fleet, record.fleet.current
     allowed = Allowed(record.spec, fleet)
@@ -104,13 +116,50 @@ def export_changes(
     changes = list_changes(record.spec, fleet.units, old, np.where((due & ~done)[:, None], new, old))
     rollback = list_changes(record.spec, fleet.units, np.where(due[:, None], new, old), old)
     refused = pl.DataFrame(sorted(reasons.items()), {"unit": pl.String, "reason": pl.String}, orient="row")
-    position = {unit: index for index, unit in enumerate(fleet.units)}
-    lists = {
-        name: [(position[unit], knob, value) for unit, knob, _, value in table.rows()]
-        for name, table in (("changes", changes), ("rollback", rollback))
-    }
-    files, remarks = write_changes(lists, record.spec, record.fleet, record.end, xml_files(current))
+    files, remarks = vendor_files({"changes": changes, "rollback": rollback}, record, current)
     return Export(record, changes, rollback, refused, notes + remarks, files)
+
+
+def vendor_files(
+    tables: dict[str, pl.DataFrame], record: RolloutRecord, current: "Source | None"
+) -> tuple[dict[str, bytes], list[str]]:
+    """Each list of changes in the spec's format, under its name, and notes on them."""
+    position = {unit: index for index, unit in enumerate(record.fleet.units)}
+    lists = {
+        name: [(position[unit], knob, value) for unit, knob, _, value in table.rows()] for name, table in tables.items()
+    }
+    return write_changes(lists, record.spec, record.fleet, record.end, xml_files(current))
+
+
+def _export_schedule(file: Path, current: "Source | None", spec: "SpecSource | None", skip_refused: bool) -> Export:
+    """A night's changes follow the night before. Its rollback goes to the start, and a last night returns there."""
+    record = read_record(file)
+    nights, start = read_nights(file, record), record.fleet.current
+    ever = start
+    for settings in reversed(nights.values()):  # every unit that ever moves is checked against the live settings
+        ever = np.where(differs(settings, start).any(axis=1, keepdims=True), settings, ever)
+    whole = export_plan(StoredPlan(record, ever, []), current, spec, skip_refused)
+    refused, units = np.isin(record.fleet.units, whole.refused["unit"]), record.fleet.units
+    tables, before = {}, start
+    for night, settings in nights.items():
+        settings = Allowed(record.spec, record.fleet).without_illegal(
+            np.where(refused[:, None], start, settings), start
+        )
+        tables[f"changes-{night}"] = list_changes(record.spec, units, before, settings)
+        tables[f"rollback-{night}"], before = list_changes(record.spec, units, settings, start), settings
+    tables.popitem()
+    files = vendor_files(tables, whole.record, current)[0] | {
+        f"{name}.csv": csv_bytes(each) for name, each in tables.items()
+    }
+    changes, rollback = (
+        pl.concat(
+            each.with_columns(night=pl.lit(name.removeprefix(kind)))
+            for name, each in tables.items()
+            if name.startswith(kind)
+        )
+        for kind in ("changes-", "rollback-")
+    )
+    return replace(whole, changes=changes, rollback=rollback, files=files)
 
 
 def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:

@@ -10,8 +10,12 @@ from trimtab.io.page import Block, Chart, DataTable, Text
 from trimtab.tune.plan import interval_figures
 from trimtab.tune.planning.results import Interval
 
-TONES: dict[str, Literal["good", "neutral", "bad"]] = {"roll out": "good", "wait": "neutral", "roll back": "bad"}
-TONES |= {"helped": "good", "unclear": "neutral", "hurt": "bad"}
+TONES: dict[str, Literal["good", "neutral", "doubtful", "bad"]] = {
+    "roll out": "good",
+    "wait": "doubtful",
+    "roll back": "bad",
+}
+TONES |= {"helped": "good", "unclear": "doubtful", "hurt": "bad"}
 
 
 def figures(name: str, interval: Interval | None) -> dict[str, Any]:
@@ -39,8 +43,9 @@ def comparison_charts(reward: str, first_day: int, means: dict[str, np.ndarray])
     start = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper", "line": {"dash": "dot", "width": 1}}
     layout = {"xaxis": {"title": {"text": "days since the start"}}, "shapes": [start], "height": 260}
     lines = [{"x": days, "y": values, "name": name, "mode": "lines+markers"} for name, values in means.items()]
-    bars = {"data": [{"type": "bar", "x": days, "y": gap}], "layout": layout | {"yaxis": {"tickformat": "+.1%"}}}
+    relative = {"yaxis": {"tickformat": "+.1%", "title": {"text": "gap"}}}
+    bars = {"data": [{"type": "bar", "x": days, "y": gap}], "layout": layout | relative}
     return [
-        Chart({"data": lines, "layout": layout}, f"Mean {reward}"),
+        Chart({"data": lines, "layout": layout | {"yaxis": {"title": {"text": reward}}}}, f"Mean {reward}"),
         Chart(bars, "The gap between the two", "Less their usual difference before the start."),
     ]

@@ -22,6 +22,7 @@ from trimtab.tune.evaluation.trials.arms import FEWEST_PER_ARM, cluster, draw_ar
 from trimtab.tune.evaluation.trials.effects import TrialDesign, detectable_gains
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, read_planned
+from trimtab.tune.unit_map import unit_map
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
@@ -116,11 +117,18 @@ class Trial:
                 {"x": days, "y": self.detectable[: len(days)], "name": "likely to show"},
                 {"x": days, "y": 0 * days + self.estimated_gain, "name": "promised", "line": {"dash": "dash"}},
             ]
-            layout = {"xaxis": {"title": {"text": "days"}}, "yaxis": {"tickformat": ".1%", "rangemode": "tozero"}}
+            layout = {
+                "xaxis": {"title": {"text": "days"}},
+                "yaxis": {"title": {"text": "gain"}, "tickformat": ".1%", "rangemode": "tozero"},
+            }
             caption = "The true gain that `tune verify` has an 80% chance to show, from the log's own day-to-day noise."
             blocks.append(Chart({"data": lines, "layout": layout}, "What the trial can show", caption))
         steps = "Export and load trial.csv, note the time, and run `tune verify` every day. rollback.csv undoes it."
-        return [*blocks, Text(steps, "Next"), DataTable(self.table, "Units")]
+        shown = self.table.select("arm", pl.col("draw").cast(pl.String), "gain")
+        arms = unit_map(
+            self.record.spec, self.record.fleet, self.settings, shown, {"arm": "arm", "gain": "gain on the plan"}
+        )
+        return [*blocks, Text(steps, "Next"), *arms, DataTable(self.table, "Units", formats={"gain": "+.1%"})]
 
 
 def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: int = 0) -> Trial:
