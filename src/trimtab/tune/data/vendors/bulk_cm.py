@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from trimtab.errors import InputError
@@ -136,7 +137,7 @@ def _add_object(above: Element, name: Name, export: ExportSpec, dump: ObjectInde
         SubElement(described, "xn:vsDataFormatVersion").text = export.vendor_format or usual
         SubElement(described, f"vs:{kind}")
         return node
-    prefix = [each.prefix for each in _SCHEMAS.values() if re.fullmatch(each.classes, kind, re.IGNORECASE)][-1]
+    prefix = _prefix(kind)
     node = SubElement(above, f"{prefix}:{kind}", id=identity)
     # The schemas demand the attributes of an NR object even where only its children change.
     if export.whole_objects and (updated or prefix == "nn"):
@@ -149,16 +150,23 @@ def _add_object(above: Element, name: Name, export: ExportSpec, dump: ObjectInde
     return node
 
 
+@cache
+def _prefix(kind: str) -> str:
+    return [each.prefix for each in _SCHEMAS.values() if re.fullmatch(each.classes, kind, re.IGNORECASE)][-1]
+
+
 def _update(node: Element, values: dict[str, str]) -> None:
     node.set("modifier", "update")
     tag = f"{node.tag.partition(':')[0]}:attributes"
     if not len(node) or node[0].tag != tag:
         node.insert(0, Element(tag))
     holder = node[0][-1] if node.tag == "xn:VsDataContainer" else node[0]
+    is_new = not len(holder)
     for attribute, value in values.items():
         leaf = holder
         for member in attribute.split("."):
-            found = [child for child in leaf if child.tag.partition(":")[2].lower() == member.lower()]
+            siblings = () if is_new and member == attribute else leaf
+            found = [child for child in siblings if child.tag.partition(":")[2].lower() == member.lower()]
             leaf = found[0] if found else SubElement(leaf, f"{leaf.tag.partition(':')[0]}:{member}")
         leaf.text = value
 
