@@ -31,6 +31,12 @@ def test_a_change_over_several_days_among_other_work():
     assert tune.assess_change(log, SPEC, start="2026-03-11").summary["changed"] == 4
 
 
+def test_a_fact_that_no_control_has_does_not_shift_the_level():
+    log = as_log(*simulate("random", 0, 0))
+    log = log.with_columns(band=((pl.col("tilt").max().over("cell") > 4) & (pl.col("cell") < "C100")).cast(str))
+    assert abs(tune.assess_change(log, SPEC | {"static": ["band"]}).summary["gain"]) < 0.03
+
+
 def test_a_change_that_is_no_knobs_needs_its_units_and_start():
     rates, changed = simulate("worst", 0.2, 0)
     log, units = as_log(rates, changed & False), as_log(rates, changed).filter(tilt=5)[["cell"]]
@@ -45,6 +51,7 @@ def test_a_change_that_is_no_knobs_needs_its_units_and_start():
         (True, DAY >= 0, "no usable control"),
         (False, DAY >= BEFORE - 1, "no usable control"),
         (False, (pl.col("tilt") == 4) | (pl.col("cell") > "C060") | (DAY < 24), "gone silent"),
+        (False, (pl.col("tilt") == 4) | (pl.col("cell") > "C100"), "gone silent"),
     ],
 )
 def test_it_says_when_it_cannot_tell(everyone, kept, said, tmp_path):

@@ -45,6 +45,7 @@ _SAME_BATCH = 0.2  # of the busiest day's changes: the days next to it with this
 _SETTLING = 3  # days before the change in which a control must not have changed either
 _TOUCHED = 0.02  # of a unit's neighbours, by weight: less than this changed is too little to feel
 _ENOUGH_UNTOUCHED = 30  # controls; with fewer, touched ones are used too, adjusted for their exposure
+_VANISHED = 0.1  # units that stop at the change, for each changed one: fewer are everyday outages
 _MOST_KINDS = 8  # of a text fact that controls are matched on
 
 
@@ -80,10 +81,16 @@ class Assessment:
         what = f"change to {counted(self.changed.sum(), 'unit')} from {shown(self.start, self.spec)}"
         if self.verdict == "unclear":
             return f"It is unclear whether the {what} helped. {self.obstacle}".strip()
-        broken = [name for name, guard in self._guards(self.effects).items() if guard["state"] == "broken"]
-        return (
-            f"The {what} {self.verdict}" + f", but broke the guardrail on {' and '.join(broken)}" * bool(broken) + "."
-        )
+        joint = "but" if self.verdict == "helped" else "and"
+        return f"The {what} {self.verdict}{''.join(f', {joint} {each}' for each in self._warnings)}."
+
+    @cached_property
+    def _warnings(self) -> list[str]:
+        return [
+            f"broke the guardrail on {name}" if guard["state"] == "broken" else f"its {name} could not be checked"
+            for name, guard in self._guards(self.effects).items()
+            if guard["state"] == "broken" or guard["change"] is None
+        ]
 
     def _details(self) -> list[str]:
         names = [name for name, _ in self.spec.measures] + [SERVED]
@@ -148,7 +155,8 @@ class Assessment:
         summary, main = self.summary, self.effects[0]
         facts = {"Changed units": summary["changed"], "Controls": summary["controls"]}
         facts |= {"Days before": self.days[0], "Days after": self.days[1]}
-        blocks: list[Block] = [Verdict(self.headline, " ".join(self._details()[:1]), TONES[self.verdict]), Facts(facts)]
+        tone = TONES["unclear" if self._warnings and self.verdict == "helped" else self.verdict]
+        blocks: list[Block] = [Verdict(self.headline, " ".join(self._details()[:1]), tone), Facts(facts)]
         if main is not None:
             means = {"changed": main.paths[0], "synthetic control": main.paths[1]}
             blocks += comparison_charts(self.spec.reward.name, -self.days[0], means)
@@ -209,13 +217,13 @@ def assess_change(
             f"Before the change, these units already drifted by {effects[0].pre_trend:+.2%} a day against the others. "
             "The interval allows for that drift going on."
         )
-    obstacle = "Changed units have gone silent since, which may be the change's doing." * silent
+    obstacle = "Units have gone silent since, which may be the change's doing." * silent
     if days[0] < FEWEST_DAYS or not days[1]:
         obstacle = (
             f"There is no usable control: the log needs {FEWEST_DAYS} whole days before the change, and one after."
         )
     elif effects[0] is None:
-        obstacle = f"There is no usable control: fewer than {FEWEST_CONTROLS} units with data were left unchanged."
+        obstacle = f"There is no usable control: it takes {FEWEST_CONTROLS} unchanged units, and data on both sides."
     return Assessment(loaded, gathered, int(first.min()), days, changed, listed, effects, spillovers, obstacle, notes)
 
 
@@ -287,6 +295,9 @@ def _cohorts(
             controls = untouched
         lost = np.isnan(means[0, :, -1]) & (weights[0, :, :before].sum(axis=1) > 0)
         silent |= bool(controls.any() and has_gone_silent(lost[treated].mean(), lost[controls].mean()))
+        # A unit that the change took down at once never logged its new setting, and so passes for a control.
+        vanished = controls & ~np.isnan(means[0, :, before - 1]) & np.isnan(means[0, :, before:]).all(axis=1)
+        silent |= bool(vanished.sum() > _VANISHED * changed.sum())
         again = np.full(len(changed), np.inf)  # a unit that changed again counts until then
         later = changes.time > np.where(treated, last, np.inf)[changes.unit]
         np.minimum.at(again, changes.unit[later], changes.time[later])

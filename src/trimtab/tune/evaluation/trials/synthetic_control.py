@@ -21,6 +21,7 @@ FEWEST_DAYS = 2
 # Days before the change at which the history is cut into lags, the most telling first. Recent days say the most.
 _CUTS = (3, 1, 7, 14, 2, 5, 21, 10)
 _CONTROLS_PER_TERM = 8  # so that fitting the terms costs little precision
+_CONSTANT = 1e-9
 _PLACEBOS = 1000
 _TREND_Z = 1.64  # a one-sided test at 5%
 
@@ -85,6 +86,8 @@ def controlled_effect(
     days = main.cohort.means.shape[1] - main.cohort.before
     carried = main.drift * (days + main.cohort.before) / 2
     low, high = (round(float(each), 9) for each in (value - half - max(carried, 0), value + half - min(carried, 0)))
+    if all(np.nanmin(match.cohort.means) >= 0 for match in matches):
+        value, low = max(value, -1.0), max(low, -1.0)
     p_value = (1 + np.count_nonzero(placebos >= abs(value))) / (1 + _PLACEBOS)
     return ControlledEffect(Interval(round(value, 9), low, high), p_value, main.drift, len(noise), main.paths)
 
@@ -113,10 +116,10 @@ def _match(cohort: Cohort, facts: np.ndarray) -> _Match | None:
     lags = [mean(slice(*ends)) / size for ends in pairwise(edges)]
     others = [np.log(size), np.log(weights[:, :before].sum(axis=1) + ~known), *facts.T][: max(0, room - len(lags))]
     terms = np.column_stack([*lags, *others])
-    terms = np.nan_to_num(terms - np.ma.masked_invalid(terms[known]).mean(axis=0).filled(0))
-    terms = np.column_stack(
-        [np.ones(len(terms)), terms / np.where(terms[known].any(axis=0), terms[known].std(axis=0), 1).clip(1e-9)]
-    )
+    # Centred on the controls, a term that they all share is zero, and so cannot take the place of the intercept.
+    terms = np.nan_to_num(terms - np.ma.masked_invalid(terms[controls]).mean(axis=0).filled(np.nan))
+    std = terms[controls].std(axis=0)
+    terms = np.column_stack([np.ones(len(terms)), terms[:, std > _CONSTANT] / std[std > _CONSTANT]])
     wanted = np.where(treated, weights[:, before:].mean(axis=1) * size, 0)
     target = np.append(wanted[treated] @ terms[treated], 0)
     terms = np.column_stack([terms, cohort.exposure])
