@@ -94,14 +94,12 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
             pass
 
 
-def test_tune_gives_the_local_plan(cluster, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("trimtab.tune.default.first_order._UNITS_A_TASK", 10)
+def test_tune_gives_the_local_plan(cluster, cli, tmp_path):
     assert cli("simulate", "fleet", "--units", 80, "--out", tmp_path).status == 0
     log, spec = tmp_path / "log.csv", tmp_path / "spec.toml"
     with one_worker_killed(cluster, tmp_path / "killed", at_task=2) as address:
         assert cli("tune", "fit", log, "--spec", spec, "--out", tmp_path / "model", "--scheduler", address).status == 0
-    # The log and the measures make three tasks at most, so a fourth is one of the eight runs of units.
-    with one_worker_killed(cluster, tmp_path / "again", at_task=4) as address, parallel.connect(address) as executor:
+    with one_worker_killed(cluster, tmp_path / "again", at_task=1) as address, parallel.connect(address) as executor:
         remote = tune.load(tmp_path / "model").recommend(log, executor=executor)
     local = tune.fit(log, spec).recommend(log)
     assert local.summary["changed"] > 0

@@ -14,9 +14,10 @@ import numpy as np
 
 from benchmarks.paper.studies import study_of
 from trimtab.sim import cells
-from trimtab.tune.paper.ascent import ascend
-from trimtab.tune.paper.policy import draw
-from trimtab.tune.paper.surface import Surface, objective
+from trimtab.tune.models.ensemble.encoded import EncodedUnits, objective
+from trimtab.tune.planning.gradient.ascent import ascend
+from trimtab.tune.planning.gradient.policy import draw
+from trimtab.tune.planning.gradient.policy_gradient import learn_policy, logging_policy
 from trimtab.tune.spec.knobs import nearest
 from trimtab.tune.spec.method import Method
 
@@ -57,12 +58,12 @@ class Experiment:
         space = study.spec.space
         self.limits = tuple(np.tile(end, (len(samples), 1)) for end in (space.low, space.high))
         self.first, self.second = self.surface(), self.surface(seed=(seed, 1))
-        self.policy = self.study.policy(self.study.logging_policy())
+        self.policy = learn_policy(study, logging_policy(study))
 
     def surface(self, seed=None, **method):
         spec = self.study.spec.model_copy(update={"method": Method(**method)})
         study = replace(self.study, spec=spec, seed=seed or self.study.seed)
-        return Surface.at_rows(study.ensemble(None), study.examples.context(self.samples))
+        return EncodedUnits.at_rows(study.ensemble(None), study.examples.context(self.samples))
 
     def rounded(self, settings):
         return np.stack([nearest(marks, settings[..., knob]) for knob, marks in enumerate(self.grid.marks)], axis=-1)

@@ -1,8 +1,8 @@
 """Simulated logs, ready for the paper's parts."""
 
 from trimtab.tune.data.gather import gather
-from trimtab.tune.paper.sample import bounded_rows, held_out_rows
-from trimtab.tune.paper.study import Study
+from trimtab.tune.models.ensemble.sample import bounded_rows, held_out_rows
+from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.spec.schema import load_spec
 
 PAPER_CELLS = 2945

@@ -41,14 +41,14 @@ class Member(nn.Module):
         return self.output(silu(self.encode(context)[:, None] + knobs))[..., 0]
 
 
-def train(network, lessons, rows, apart, steps, rate, rng):
+def train(network, training_set, rows, apart, steps, rate, rng):
     """Adam with a one-cycle schedule. Returns the least held-out loss."""
     member = Member(network)
     optimiser = torch.optim.Adam(member.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps, pct_start=0.1)
     least = np.inf
     for step in range(1, steps + 1):
-        batch = lessons.batch(rows[rng.integers(len(rows), size=256)])
+        batch = training_set.batch(rows[rng.integers(len(rows), size=256)])
         loss = (member(batch.context, batch.positions) - torch.from_numpy(batch.outcomes[..., 0])).square().mean()
         optimiser.zero_grad()
         loss.backward()

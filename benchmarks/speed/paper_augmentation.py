@@ -6,8 +6,8 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare, measure
 from trimtab.sim import cells
-from trimtab.tune.paper.augment import matching_space, uniform_settings
-from trimtab.tune.paper.nearest import nearest_rows
+from trimtab.tune.models.ensemble.augment import matching_space, uniform_settings
+from trimtab.tune.models.ensemble.nearest import nearest_rows
 
 SAMPLE = 4096
 

@@ -9,11 +9,12 @@ from benchmarks.paper import torch_twin
 from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare_in_turns, measure
 from trimtab.sim import cells
-from trimtab.tune.paper.ascent import ascend
-from trimtab.tune.paper.contexts import Context, moments, outlook
-from trimtab.tune.paper.policy import draw
-from trimtab.tune.paper.surface import Surface
+from trimtab.tune.models.ensemble.contexts import RowContext, moments, outlook
+from trimtab.tune.models.ensemble.encoded import EncodedUnits
 from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.planning.gradient.ascent import ascend
+from trimtab.tune.planning.gradient.policy import draw
+from trimtab.tune.planning.gradient.policy_gradient import learn_policy, logging_policy
 from trimtab.tune.spec.method import Method
 
 STARTS = 10
@@ -22,7 +23,7 @@ TORCH_RATE, TORCH_CHUNK = 0.4, 256
 
 
 def race(ensemble, policy, grid, ahead, limits):
-    context, box = Context(*(part[:, 0].copy() for part in ahead.context)), [grid.encode(limit) for limit in limits]
+    context, box = RowContext(*(part[:, 0].copy() for part in ahead.context)), [grid.encode(limit) for limit in limits]
     every = [np.broadcast_to(limit, (STARTS, *limit.shape)) for limit in limits]
     random = grid.encode(grid.uniform(*every, np.random.default_rng(0)))
     members = [torch_twin.Member(jax.tree.map(lambda leaf, at=at: leaf[at], ensemble)) for at in range(5)]
@@ -31,7 +32,7 @@ def race(ensemble, policy, grid, ahead, limits):
         starts = random
         if method.search == "hybrid":
             starts = grid.encode(draw(policy, grid, context.flat(), limits, STARTS, np.random.default_rng(0)))
-        return ascend(Surface.at_rows(ensemble, context), starts, *box, method).value.max(axis=0)
+        return ascend(EncodedUnits.at_rows(ensemble, context), starts, *box, method).value.max(axis=0)
 
     def peer():
         return torch_twin.search(members, ensemble.head, context, random, *box, 50, TORCH_RATE, 1.0, TORCH_CHUNK)
@@ -59,7 +60,9 @@ def race_in(world):
     study = study_of(world, max_rows=100_000, train_steps=1000)
     ahead = outlook(study.log, study.scales, study.examples.window, moments(study.log, 3600, 1))
     allowed = Allowed(study.spec, study.log)
-    race(study.ensemble(None), study.policy(study.logging_policy()), study.grid, ahead, (allowed.low, allowed.high))
+    race(
+        study.ensemble(None), learn_policy(study, logging_policy(study)), study.grid, ahead, (allowed.low, allowed.high)
+    )
 
 
 if __name__ == "__main__":

@@ -10,19 +10,19 @@ from benchmarks.paper.studies import PAPER_CELLS, study_of
 from benchmarks.timing import compare, measure
 from trimtab.parallel import side_by_side
 from trimtab.sim import cells
-from trimtab.tune.paper.ensemble import Apprentice, held_out_loss
+from trimtab.tune.models.ensemble.bootstrap import UntrainedMember, held_out_loss
 
 # The best of rates from 0.003 to 0.06 for this many steps.
 TORCH_STEPS, TORCH_RATE = 1500, 0.03
 
 
-def race(lessons, method):
+def race(training_set, method):
     def apprentice(member):
-        return Apprentice.of(lessons, method, (0, member))
+        return UntrainedMember.of(training_set, method, (0, member))
 
     def theirs(member, steps=TORCH_STEPS):
         own = apprentice(member)
-        return torch_twin.train(own.network, lessons, own.bootstrap, own.apart, steps, TORCH_RATE, own.rng)
+        return torch_twin.train(own.network, training_set, own.bootstrap, own.apart, steps, TORCH_RATE, own.rng)
 
     def ours(member):
         own = apprentice(member)
@@ -40,7 +40,7 @@ def race(lessons, method):
 def main():
     # Rough matches are quicker to find, and as much work to learn from.
     study = study_of(cells.simulate(PAPER_CELLS), recall=0.5)
-    race(study.lessons(), study.spec.method)
+    race(study.training_set(), study.spec.method)
 
 
 if __name__ == "__main__":

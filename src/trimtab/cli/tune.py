@@ -1,4 +1,4 @@
-"""`trimtab tune run`, `fit`, `recommend` and `evaluate`."""
+"""`trimtab tune run`, `fit`, `recommend`, `score` and `evaluate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,6 +25,7 @@ Method = Annotated[Preset, typer.Option(help="Trimtab's own method, or the publi
 Hold = Annotated[
     str | None, typer.Option(help="How long the plan will run, as 1h or 7d. Left out, as long as is usual in the log.")
 ]
+Limits = Annotated[Path | None, typer.Option(help="The model's spec with other limits.")]
 Current = Annotated[
     Path | None, typer.Option(help="The live settings, as a table or a bulk CM dump. Left out, each unit's last row.")
 ]
@@ -76,7 +77,7 @@ def recommend(
     model: ModelFile,
     out: Folder,
     hold: Hold = None,
-    spec: Annotated[Path | None, typer.Option(help="The model's spec with other limits.")] = None,
+    spec: Limits = None,
     current: Current = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -86,6 +87,24 @@ def recommend(
         plan = tune.load(model).recommend(log, hold, spec=spec, current=current, executor=executor)
         plan.write(out)
     _print_plan(plan, out)
+
+
+@app.command()
+def score(
+    log: Logs,
+    model: ModelFile,
+    plan: Annotated[Path, typer.Option(metavar="FILE", help="A table with the unit and any of the knobs.")],
+    out: Folder,
+    hold: Hold = None,
+    spec: Limits = None,
+    current: Current = None,
+) -> None:
+    """What if? Predict what your own settings, or an edited plan, would do."""
+    check_folder(out, "plan")
+    with progress("Scoring the settings"):
+        scored = tune.load(model).score(log, plan, hold, spec=spec, current=current)
+        scored.write(out)
+    _print_plan(scored, out)
 
 
 @app.command()
@@ -102,6 +121,8 @@ def evaluate(log: Logs, model: ModelFile, out: Folder, scheduler: Scheduler = No
 
 def _print_plan(plan: "Plan", folder: Path) -> None:
     say(plan.verdict)
+    if plan.summary["changed"] and "expected_to_lose" in plan.summary:
+        say(f"Expected to get 1% worse or more: {plan.summary['expected_to_lose']:,} of the units.")
     for rail in plan.proposal.guardrails if plan.summary["changed"] else ():
         doubt = "" if rail.resolved else " The log cannot tell whether it holds."
         change, low, high = rail.change

@@ -1,36 +1,75 @@
-"""The named methods. Each is imported when it is first used, so that one never pays for another's libraries."""
+"""A method is a response model and an optimiser. Constraints, evaluation and storage are the same for all."""
 
-from concurrent.futures import Executor
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
 
 from trimtab.errors import InputError
-from trimtab.tune.data.log import Log
+from trimtab.tune.evaluation.proposal import evaluate, evaluate_given, keep_all
+from trimtab.tune.models.dataset import Dataset
+from trimtab.tune.models.interface import ResponseModel, Settings
+from trimtab.tune.packing import pack, unpack
+from trimtab.tune.planning.problem import Optimiser, Problem
+from trimtab.tune.planning.repair import repair
 from trimtab.tune.planning.results import Proposal
-from trimtab.tune.spec.schema import Spec
 
-_MODULES = {"default": "trimtab.tune.default", "paper": "trimtab.tune.paper"}
+# Each part is imported when it is first used, so that one method never pays for another's libraries.
+_PARTS = {
+    "blend": ("models.blend.model", "Blend"),
+    "ensemble": ("models.ensemble.model", "Ensemble"),
+    "coordinate": ("planning.coordinate_ascent", "CoordinateAscent"),
+    "gradient": ("planning.gradient.search", "GradientAscent"),
+}
+_METHODS = {"default": ("blend", "coordinate"), "paper": ("ensemble", "gradient")}
 
 
-class Learner(Protocol):
+def _part(name: str) -> Any:
+    module, kind = _PARTS[name]
+    return getattr(import_module(f"trimtab.tune.{module}"), kind)
+
+
+def part_names(method: str, model: str | None, optimiser: str | None) -> tuple[str, str]:
+    if method not in _METHODS:
+        raise InputError(f"There is no method '{method}'. Use {' or '.join(_METHODS)}.")
+    return model or _METHODS[method][0], optimiser or _METHODS[method][1]
+
+
+@dataclass(frozen=True)
+class Pipeline:
     """What a method learned from a log."""
 
-    def propose(self, log: Log, spec: Spec, hold_seconds: int | None, executor: Executor | None = None) -> Proposal:
-        """Settings for the units of `log`, which may differ from the log that was learned from."""
+    names: tuple[str, str]
+    model: ResponseModel
+    optimiser: Optimiser
+
+    @classmethod
+    def fit(cls, names: tuple[str, str], data: Dataset) -> "Pipeline":
+        return cls(names, *(_part(name).fit(data) for name in names))
+
+    def propose(self, data: Dataset, hold_seconds: int | None) -> Proposal:
+        """Settings for the units of `data`, which may differ from those of the fit."""
+        response = self.model.respond(data, hold_seconds)
+        if isinstance(response, str):
+            return keep_all(self.model, data, response, hold_seconds)
+        problem = Problem(response, data, hold_seconds)
+        return evaluate(self.model, problem, repair(problem, self.optimiser.search(problem)))
+
+    def score(self, data: Dataset, settings: Settings, hold_seconds: int | None) -> Proposal:
+        """What given settings are worth, with no search."""
+        response = self.model.respond(data, hold_seconds)
+        if isinstance(response, str):
+            raise InputError(f"The model cannot score settings. {response}")
+        problem = Problem(response, data, hold_seconds)
+        return evaluate_given(self.model, problem, settings, self.optimiser.outside(problem, settings))
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """JSON values and arrays."""
+        arrays: dict[str, np.ndarray] = {}
+        return pack(self, arrays), arrays
 
-
-class Preset(Protocol):
-    def fit(self, log: Log, spec: Spec, seed: int, executor: Executor | None = None) -> Learner: ...
-
-    def from_archive(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Learner: ...
-
-
-def preset(method: str) -> Preset:
-    if method not in _MODULES:
-        raise InputError(f"There is no method '{method}'. Use {' or '.join(_MODULES)}.")
-    return cast(Preset, import_module(_MODULES[method]))
+    @classmethod
+    def from_archive(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Pipeline":
+        model, optimiser = meta["names"]
+        parts = unpack(_part(model), meta["model"], arrays), unpack(_part(optimiser), meta["optimiser"], arrays)
+        return cls((model, optimiser), *parts)

@@ -1,22 +1,28 @@
 """Fit a model to a log, keep it in a file, and ask it for plans."""
 
 import os
-import re
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trimtab.errors import InputError
+from trimtab.io import durations
 from trimtab.io.store import archive
 from trimtab.io.store.atomic import file_digest
 from trimtab.tune.data.gather import gather
+from trimtab.tune.data.handover import RolloutRecord
 from trimtab.tune.data.log import Log
-from trimtab.tune.methods import Learner, preset
+from trimtab.tune.methods import Pipeline, part_names
+from trimtab.tune.migrations import from_version_1
+from trimtab.tune.models.dataset import Dataset
 from trimtab.tune.new_limits import with_new_limits
 from trimtab.tune.plan import Plan
+from trimtab.tune.rollout.changes import read_planned
 from trimtab.tune.spec.schema import Spec, load_spec
 
 if TYPE_CHECKING:
@@ -25,10 +31,8 @@ if TYPE_CHECKING:
 Source = Any  # one or more paths, a glob, or a Polars or pandas frame
 SpecSource = str | Path | Mapping[str, Any] | Spec
 
-_KIND, _VERSION = "model", 1
+_KIND, _VERSION = "model", 2
 MODEL_FILE = archive.file_kind(_KIND)
-_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
-_SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(w|d|h|min|m|s)\s*")
 _LONGEST_HOLD = 366 * 86_400
 
 
@@ -39,7 +43,7 @@ class Model:
     spec: Spec
     method: str
     seed: int
-    learner: Learner
+    pipeline: Pipeline
     span: tuple[int, int]  # of the log that it learned from, in seconds since 1970
     left_out: dict[str, int]  # of that log
     notes: list[str]
@@ -64,7 +68,34 @@ class Model:
 
     def plan(self, log: Log, spec: Spec, hold: int | None = None, executor: Executor | None = None) -> Plan:
         """`recommend`, for a log that is gathered already."""
-        return Plan(self.learner.propose(log, spec, hold, executor), spec, log, self.method, hold, self.digest)
+        return self._plan(Dataset(log, spec, self.seed, executor), hold)
+
+    def _plan(self, data: Dataset, hold: int | None) -> Plan:
+        proposal = self.pipeline.propose(data, hold)
+        return Plan(proposal, data.spec, data.log.held_for(hold), self.method, hold, self.digest)
+
+    def score(
+        self,
+        log: Source,
+        plan: Source,
+        hold: str | timedelta | None = None,
+        *,
+        spec: SpecSource | None = None,
+        current: Source | None = None,
+    ) -> Plan:
+        """What if the units of `log` ran `plan`, a table with the unit and some knobs? What it leaves out stays."""
+        seconds = hold_seconds(hold)
+        limits = self.spec if spec is None else with_new_limits(self.spec, spec)
+        gathered = gather(log, limits, current=current).held_for(seconds)
+        given = read_planned(plan, RolloutRecord.of(limits, gathered))
+        return self.score_settings(
+            replace(gathered, notes=gathered.notes + given.notes), limits, given.settings, seconds
+        )
+
+    def score_settings(self, log: Log, spec: Spec, settings: np.ndarray, hold: int | None = None) -> Plan:
+        """`score`, for a log that is gathered already and legal settings for all of its units."""
+        proposal = self.pipeline.score(Dataset(log, spec, self.seed), settings, hold)
+        return Plan(proposal, spec, log.held_for(hold), self.method, hold, self.digest)
 
     def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
         """A second opinion on the plan that `recommend` makes from `log`."""
@@ -74,12 +105,12 @@ class Model:
 
     def save(self, path: str | os.PathLike[str], *, home: Path | None = None) -> None:
         """Side files are found relative to the model. `home` is its folder, where it is to be moved after saving."""
-        learned, arrays = self.learner.to_archive()
+        learned, arrays = self.pipeline.to_archive()
         meta = {
             "spec": self.spec.to_meta(home or Path(path).resolve().parent),
             "method": self.method,
             "seed": self.seed,
-            "learner": learned,
+            "pipeline": learned,
             "span": self.span,
             "left_out": self.left_out,
             "notes": self.notes,
@@ -89,11 +120,13 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a saved model. That runs no code from the file."""
-    _, meta, arrays = archive.load(path, _KIND, _VERSION)
-    learner = preset(meta["method"]).from_archive(meta["learner"], arrays)
+    version, meta, arrays = archive.load(path, _KIND, _VERSION)
+    if version == 1:
+        meta["pipeline"], arrays = from_version_1(meta["method"], meta["learner"], arrays)
+    pipeline = Pipeline.from_archive(meta["pipeline"], arrays)
     spec, (start, end) = Spec.from_meta(meta["spec"], Path(path).resolve().parent), meta["span"]
     return Model(
-        spec, meta["method"], meta["seed"], learner, (start, end), meta["left_out"], meta["notes"], file_digest(path)
+        spec, meta["method"], meta["seed"], pipeline, (start, end), meta["left_out"], meta["notes"], file_digest(path)
     )
 
 
@@ -116,29 +149,31 @@ def run(
 ) -> tuple[Model, Plan]:
     """`fit` and then `recommend`, with the log read once."""
     seconds = hold_seconds(hold)
-    model, gathered = _fit(log, spec, method, seed, current, executor)
-    return model, model.plan(gathered, model.spec, seconds, executor)
+    model, data = _fit(log, spec, method, seed, current, executor)
+    return model, model._plan(data, seconds)
 
 
 def _fit(
     source: Source, spec: SpecSource, method: str, seed: int, current: Source | None, executor: Executor | None
-) -> tuple[Model, Log]:
+) -> tuple[Model, Dataset]:
     if seed < 0:
         raise InputError(f"The seed is {seed}. Use a whole number from 0.")
-    loaded, chosen = load_spec(spec), preset(method)
+    loaded = load_spec(spec)
+    names = part_names(method, loaded.method.model, loaded.method.optimiser)
     log = gather(source, loaded, current=current)
-    learner = chosen.fit(log, loaded, int(seed), executor)
-    return Model(loaded, method, int(seed), learner, (log.start, log.end), log.left_out, log.notes), log
+    data = Dataset(log, loaded, int(seed), executor)
+    return Model(
+        loaded, method, data.seed, Pipeline.fit(names, data), (log.start, log.end), log.left_out, log.notes
+    ), data
 
 
 def hold_seconds(hold: str | timedelta | None) -> int | None:
     if hold is None:
         return None
-    seconds, text = 0.0, str(hold).strip().lower()
-    if isinstance(hold, timedelta):
-        seconds = hold.total_seconds()
-    elif not _SPAN.sub("", text):
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text))
+    try:
+        seconds = hold.total_seconds() if isinstance(hold, timedelta) else durations.seconds(str(hold))
+    except ValueError:
+        seconds = 0
     if not 1 <= seconds <= _LONGEST_HOLD:
         raise InputError(
             f"The hold '{hold}' is not a length of time from a second to a year. Write it as 30m, 1h or 7d."

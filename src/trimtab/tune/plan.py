@@ -81,7 +81,7 @@ class Plan:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """A row for each unit: its name, a value for each knob, `status`, `reason` and `gain`."""
+        """A row for each unit: its name, a value for each knob, `status`, `reason`, `gain` and `own_gain`."""
         return pl.DataFrame(
             [
                 self._units,
@@ -89,6 +89,8 @@ class Plan:
                 pl.Series("status", np.where(self._changed, "changed", "kept").tolist()),
                 pl.Series("reason", self.proposal.reasons, pl.String),
                 pl.Series("gain", self.proposal.gain.round(DIGITS) + 0.0, pl.Float64),
+                pl.Series("own_gain", self.proposal.own_gain.astype(float).round(DIGITS) + 0.0),
+                *([] if self.proposal.outside is None else [pl.Series("outside_data", self.proposal.outside)]),
             ]
         )
 
@@ -115,6 +117,7 @@ class Plan:
             "units": len(self.log.units),
             "changed": int(self._changed.sum()),
             **interval_figures("gain", self.proposal.total),
+            **self._breakdown(),
             "method": self.method,
             "reward": self.spec.reward.name,
             "goal": self.spec.reward.goal,
@@ -123,6 +126,24 @@ class Plan:
             "guardrails": guardrail_figures(self.proposal.guardrails),
             "left_out": dict(self.log.left_out),
             "notes": [*self.log.notes, *self.proposal.notes, *self._exploring_cost()],
+        }
+
+    def _breakdown(self) -> dict[str, Any]:
+        if (parts := self.proposal.breakdown) is None:
+            return {}
+        value, *ends = (self.spec.reward.sign * abs(parts.reward_now) * gain for gain in self.proposal.total)
+        change = dict(
+            zip(("reward_change", "reward_change_low", "reward_change_high"), (value, *sorted(ends)), strict=True)
+        )
+        return {
+            **interval_figures("own_gain", parts.changed),
+            **(interval_figures("neighbours_gain", parts.neighbours) if parts.neighbours else {}),
+            "expected_to_lose": round(parts.losers),
+            # The reward's units may be of any size, so these keep their significant digits.
+            **{
+                name: float(f"{each:.{DIGITS}g}") + 0.0
+                for name, each in ({"reward_now": parts.reward_now} | change).items()
+            },
         }
 
     def _exploring_cost(self) -> list[str]:
@@ -139,7 +160,9 @@ class Plan:
         fleet = f"{units:,} {'unit' if units == 1 else 'units'}"
         if not changed:
             return f"No change for the {fleet}."
-        return f"Change {changed:,} of {fleet}. By the model, {movement(self.spec.reward, total)}."
+        verdict = f"Change {changed:,} of {fleet}. By the model, {movement(self.spec.reward, total)}."
+        doubts = " and ".join(rail.name for rail in self.proposal.guardrails if not rail.resolved)
+        return f"The log does not show that the guardrail on {doubts} holds. {verdict}" if doubts else verdict
 
     def write(self, folder: str | os.PathLike[str], model: "Model | None" = None) -> None:
         """Write the plan, its report and what a rollout needs, and `model` if given, in place of an earlier plan."""

@@ -9,13 +9,13 @@ import numpy as np
 
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.tune.data.log import Log, Rows
+from trimtab.tune.evaluation.off_policy import ValueEstimate
+from trimtab.tune.evaluation.second_ensemble import second_opinion
 from trimtab.tune.model import Model
-from trimtab.tune.paper import sample
-from trimtab.tune.paper.account import beyond_the_log, logged_ends
-from trimtab.tune.paper.estimators import Estimate
-from trimtab.tune.paper.judge import judge
-from trimtab.tune.paper.learner import PaperLearner
-from trimtab.tune.paper.study import Study
+from trimtab.tune.models.dataset import Dataset
+from trimtab.tune.models.ensemble import sample
+from trimtab.tune.models.ensemble.model import Ensemble
+from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.plan import figure, guardrail_figures, interval_figures
 
 _SAME_BLIND_SPOTS = (
@@ -69,16 +69,16 @@ def _held_out(model: Model, log: Log, rows: Rows) -> tuple[np.ndarray, str, bool
         chosen = later if later.sum() <= room else later & (lots < np.partition(lots[later], room)[room])
         if chosen.any():
             # The default preset adapts each unit's response to the log that it is asked about.
-            adapts = not isinstance(model.learner, PaperLearner)
+            adapts = not isinstance(model.pipeline.model, Ensemble)
             return chosen, "logged after the fit" + ", but the plan adapts to them" * adapts, adapts
-    if isinstance(model.learner, PaperLearner):
-        chosen = np.isin(sample.row_keys(rows, log.units), model.learner.held_out_keys)
+    if isinstance(model.pipeline.model, Ensemble):
+        chosen = np.isin(sample.row_keys(rows, log.units), model.pipeline.model.held_out_keys)
         if chosen.any() and not chosen.all():
             return chosen, "kept out of the fit", False
     return sample.held_out_rows(rows, log.units, most, model.seed), "seen by the model, not by the judge", True
 
 
-def _figures(estimate: Estimate) -> dict[str, Any]:
+def _figures(estimate: ValueEstimate) -> dict[str, Any]:
     value = dict(zip(("value", "value_low", "value_high"), estimate.reward or (None, None, None), strict=True))
     return value | {"effective_samples": figure(estimate.effective_samples), "withheld": estimate.withheld}
 
@@ -88,8 +88,11 @@ def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evalua
     rows, _ = sample.bounded_rows(log, model.spec.method.max_rows, model.seed)
     held_out, which, seen = _held_out(model, log, rows)
     # The preset's own draws come from (seed, 0).
-    found = judge(Study(log, model.spec, rows, held_out, (model.seed, 1)), plan.proposal.settings, executor)
-    beyond = beyond_the_log(plan.proposal.settings, log, logged_ends(rows.settings), model.spec)
+    study, data = (
+        Study(log, model.spec, rows, held_out, (model.seed, 1)),
+        Dataset(log, model.spec, model.seed, executor),
+    )
+    found = second_opinion(study, data, plan.proposal.settings)
     given = bool((rows.propensity[held_out] > 0).any())
     return Evaluation(
         {
@@ -108,6 +111,6 @@ def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evalua
             "propensities": "given" if given else "estimated",
             "estimates": {name: _figures(estimate) for name, estimate in found.estimates.items()},
             "left_out": dict(log.left_out),
-            "notes": [*log.notes, *beyond, _SAME_BLIND_SPOTS, *([_SEEN] if seen else [])],
+            "notes": [*log.notes, *found.notes, _SAME_BLIND_SPOTS, *([_SEEN] if seen else [])],
         }
     )

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 from trimtab import tune
 
@@ -246,10 +245,13 @@ def test_a_knob_that_only_differs_between_units_takes_no_credit_for_their_levels
     assert plan.table["b"].equals(plan.current["b"]) and plan.table["a"].is_between(6, 8).all()
 
 
-def test_a_stored_model_of_version_1_gives_its_plan():
-    plan = tune.load(STORED / "default-1.trimtab").recommend(STORED / "log.csv")
-    expected = pl.read_csv(STORED / "plan.csv", schema=plan.table.schema)
-    assert_frame_equal(plan.table.drop("reason"), expected.drop("reason"), abs_tol=1e-3)
+def test_a_stored_model_of_version_1_predicts_what_it_did():
+    model, stored = tune.load(STORED / "default-1.trimtab"), pl.read_csv(STORED / "plan.csv")
+    gain = model.score(STORED / "log.csv", STORED / "plan.csv").table["gain"]
+    # Version 1 took one fixed part off all gains.
+    np.testing.assert_allclose(gain / gain.sum(), stored["gain"] / stored["gain"].sum(), atol=1e-4)
+    plan = model.recommend(STORED / "log.csv").table
+    assert plan["status"].equals(stored["status"]) and plan["gain"].sum() > 0.95 * gain.sum()
 
 
 def test_the_network_keeps_a_plan_off_a_cliff_that_runs_across_knobs():

@@ -3,8 +3,8 @@ import pytest
 from tests.tune.paper import fleets
 from trimtab import tune
 from trimtab.tune.data.gather import gather
-from trimtab.tune.paper.sample import held_out_rows
-from trimtab.tune.paper.study import Study
+from trimtab.tune.models.ensemble.sample import held_out_rows
+from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.spec.schema import load_spec
 
 

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from tests.tune.paper import twins
-from trimtab.tune.paper.augment import matching_space, uniform_settings
-from trimtab.tune.paper.nearest import nearest_rows
+from trimtab.tune.models.ensemble.augment import matching_space, uniform_settings
+from trimtab.tune.models.ensemble.nearest import nearest_rows
 from trimtab.tune.spec.method import Method
 
 
 def test_each_twin_is_labelled_with_the_mean_of_its_ten_nearest_rows(study):
-    lessons = replace(study, spec=study.spec.model_copy(update={"method": Method(history=2)})).lessons()
-    assert lessons.positions.shape[:2] == ((~study.held_out).sum(), 2)
-    np.testing.assert_array_equal(lessons.outcomes[:, 0], study.logged.outcomes[:, 0])
-    logged, imagined = (matching_space(study.flat, lessons.positions[:, side]) for side in (0, 1))
-    expected = lessons.outcomes[twins.nearest(logged, imagined[:200], 10), 0].mean(axis=1)
-    np.testing.assert_allclose(lessons.outcomes[:200, 1], expected, atol=1e-5)
+    training_set = replace(study, spec=study.spec.model_copy(update={"method": Method(history=2)})).training_set()
+    assert training_set.positions.shape[:2] == ((~study.held_out).sum(), 2)
+    np.testing.assert_array_equal(training_set.outcomes[:, 0], study.logged.outcomes[:, 0])
+    logged, imagined = (matching_space(study.flat, training_set.positions[:, side]) for side in (0, 1))
+    expected = training_set.outcomes[twins.nearest(logged, imagined[:200], 10), 0].mean(axis=1)
+    np.testing.assert_allclose(training_set.outcomes[:200, 1], expected, atol=1e-5)
 
 
 def test_twins_are_uniform_over_legal_settings(study):
@@ -29,15 +29,15 @@ def test_twins_are_uniform_over_legal_settings(study):
     np.testing.assert_array_equal(np.unique(among, axis=0), np.unique(settings[:3], axis=0))
 
 
-@pytest.mark.parametrize("spell", ["single rows", "even", "ragged"])
-def test_the_index_reaches_its_recall(spell):
+@pytest.mark.parametrize("run", ["single rows", "even", "ragged"])
+def test_the_index_reaches_its_recall(run):
     rng = np.random.default_rng(0)
     blocks = {
         "single rows": np.arange(9000),
         "even": np.arange(9000) // 12,
         "ragged": np.cumsum(rng.random(9000) < 0.2),
     }
-    block = blocks[spell]
+    block = blocks[run]
     points = (rng.normal(size=(9000, 12))[block] + 0.3 * rng.normal(size=(9000, 12))).astype(np.float32)
     queries = rng.normal(size=(400, 12)).astype(np.float32)
     found = nearest_rows(points, block, queries, 10, 0.97, rng)

@@ -2,12 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from tests.tune.paper import twins
-from trimtab.tune.paper.account import student
-from trimtab.tune.paper.estimators import Evidence, effective_samples, estimates
-from trimtab.tune.paper.judge import plan_density
+from trimtab.tune.evaluation.off_policy import HeldOutRows, effective_samples, estimates
+from trimtab.tune.evaluation.second_ensemble import plan_density
 
 OFF_POLICY = ("ips", "self_normalised", "doubly_robust")
 
@@ -17,7 +15,7 @@ def evidence(blocks, seed=0):
     rng, block = np.random.default_rng(seed), np.repeat(np.arange(blocks), 4)
     ran = (rng.random(blocks) < 0.25)[block]
     reward = 10 + 2 * ran + rng.normal(size=blocks)[block] + rng.normal(0, 0.3, len(block))
-    return Evidence(
+    return HeldOutRows(
         block, rng.uniform(1, 2, len(block)), reward, 4.0 * ran, 10 + 3.0 * ran, np.full((len(block), 5), 13)
     )
 
@@ -63,8 +61,3 @@ def test_the_plans_density_integrates_to_one(study, power):
     assert 10 * plan_density(study.grid, planned, logged).mean() == pytest.approx(1, abs=0.01)
     logged[:, 2] = 0
     assert not plan_density(study.grid, planned, logged).any()
-
-
-def test_students_quantiles():
-    freedom = [*range(1, 70), 10_000]
-    np.testing.assert_allclose([student(each) for each in freedom], stats.t.ppf(0.975, freedom), atol=0.003)

@@ -8,14 +8,14 @@ import pytest
 
 from trimtab.errors import InputError
 from trimtab.tune.data.gather import gather
-from trimtab.tune.paper import sample
-from trimtab.tune.paper.contexts import moments, outlook
+from trimtab.tune.models.ensemble import sample
+from trimtab.tune.models.ensemble.contexts import moments, outlook
 
 
 def test_held_out_rows_are_whole_spells(study):
-    spell = sample.spells(study.rows)
+    run = sample.runs(study.rows)
     assert study.held_out.sum() == len(study.rows) // 10
-    assert not set(spell[study.held_out]) & set(spell[~study.held_out])
+    assert not set(run[study.held_out]) & set(run[~study.held_out])
     assert sample.held_out_rows(study.rows, study.log.units, 50, 0).sum() == 50
     assert (sample.held_out_rows(study.rows, study.log.units, 10_000, 1) != study.held_out).any()
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from tests.tune.paper import twins
-from trimtab.tune.paper import training
-from trimtab.tune.paper.ascent import ascend
-from trimtab.tune.paper.contexts import Context
-from trimtab.tune.paper.ensemble import Apprentice, held_out_loss, loss
-from trimtab.tune.paper.network import Network
-from trimtab.tune.paper.slope import Slope
-from trimtab.tune.paper.surface import Surface, objective, outcomes
+from trimtab.tune.models.ensemble import training
+from trimtab.tune.models.ensemble.bootstrap import UntrainedMember, held_out_loss, loss
+from trimtab.tune.models.ensemble.contexts import RowContext
+from trimtab.tune.models.ensemble.encoded import EncodedUnits, objective, outcomes
+from trimtab.tune.models.ensemble.network import RewardNetwork
+from trimtab.tune.planning.gradient.ascent import ascend
+from trimtab.tune.planning.gradient.slope import Slope
 from trimtab.tune.spec.method import Method
 
 ROWS = np.arange(0, 2400, 200)
@@ -21,17 +21,17 @@ ROWS = np.arange(0, 2400, 200)
 
 @pytest.fixture(scope="module")
 def members(model):
-    return [jax.tree.map(lambda leaf, at=at: leaf[at], model.learner.ensemble) for at in range(5)]
+    return [jax.tree.map(lambda leaf, at=at: leaf[at], model.pipeline.model.members) for at in range(5)]
 
 
 @pytest.fixture(scope="module")
 def surface(model, study):
-    return Surface.at_rows(model.learner.ensemble, study.examples.context(ROWS))
+    return EncodedUnits.at_rows(model.pipeline.model.members, study.examples.context(ROWS))
 
 
 def test_the_default_sizes_are_the_papers():
-    method, like = Method(), Context(np.zeros(5), np.zeros(7), np.zeros((4, 9)))
-    body, head = Network.random(like, 14, 1, method.width, np.random.default_rng(0))
+    method, like = Method(), RowContext(np.zeros(5), np.zeros(7), np.zeros((4, 9)))
+    body, head = RewardNetwork.random(like, 14, 1, method.width, np.random.default_rng(0))
     assert (method.members, method.matches, method.held_out, method.augment) == (5, 10, 10_000, True)
     assert [layer.weight.shape for layer in (body.clock, body.static, body.merge, head.knobs)] == [
         (5, 50),
@@ -54,13 +54,13 @@ def test_predictions_and_the_objective_match_the_plain_twin(study, members, surf
 def test_moments_are_averaged_by_their_weights(model, study, surface):
     positions = np.tile(study.grid.encode(study.rows.settings[:1]), (len(ROWS), 1))
     each = surface.predict(positions)
-    both = Surface.of(model.learner.ensemble, study.examples.context(ROWS[None, :2]), np.array([[1.0, 3.0]]))
+    both = EncodedUnits.of(model.pipeline.model.members, study.examples.context(ROWS[None, :2]), np.array([[1.0, 3.0]]))
     np.testing.assert_allclose(both.predict(positions[:1])[0], 0.25 * each[0] + 0.75 * each[1], atol=1e-5)
 
 
 def test_the_slope_by_hand_is_the_gradient_of_the_network(model, study):
     contexts, weight = study.examples.context(ROWS.reshape(-1, 2)), np.tile([1.0, 3.0], (len(ROWS) // 2, 1))
-    surface = Surface.of(model.learner.ensemble, contexts, weight)
+    surface = EncodedUnits.of(model.pipeline.model.members, contexts, weight)
     positions = np.random.default_rng(0).uniform(-1, 1, (len(surface), study.grid.size)).astype(np.float32)
 
     def height(at, state):
@@ -83,16 +83,16 @@ def test_the_loss_skips_a_missing_guardrail(study, members):
 
 
 def test_each_member_has_its_own_bootstrap_sample_apart_from_its_stopping_rows(study):
-    lessons = study.logged
-    first, second = (Apprentice.of(lessons, study.spec.method, (0, member)) for member in (0, 1))
+    training_set = study.logged
+    first, second = (UntrainedMember.of(training_set, study.spec.method, (0, member)) for member in (0, 1))
     assert len(set(first.bootstrap)) / len(first.bootstrap) == pytest.approx(1 - 1 / np.e, abs=0.03)
     assert set(first.bootstrap) != set(second.bootstrap)
-    assert not set(lessons.positions[first.bootstrap, 0, 1]) & set(first.apart.positions[:, 0, 1])
-    assert not study.held_out[lessons.rows].any()
+    assert not set(training_set.positions[first.bootstrap, 0, 1]) & set(first.apart.positions[:, 0, 1])
+    assert not study.held_out[training_set.rows].any()
 
 
 def test_the_ensemble_predicts_rows_that_it_never_saw(model, study, members):
-    predicted, measured = model.learner.check
+    predicted, measured = model.pipeline.model.check
     assert len(measured) == study.held_out.sum()
     assert np.std(np.log(predicted / measured)) < 0.045  # the noise is 0.03, and the rewards' spread 0.24
     losses = [held_out_loss(member, study.logged.batch(np.arange(500))) for member in members]
@@ -155,6 +155,6 @@ def test_a_penalty_trades_reward_for_certainty(surface):
 
 def test_chunks_on_an_executor_climb_to_the_same_summits(surface, monkeypatch):
     whole = climbed(surface, Method())[0]
-    monkeypatch.setattr("trimtab.tune.paper.ascent._UNITS_A_TASK", 5)
+    monkeypatch.setattr("trimtab.tune.planning.gradient.ascent._UNITS_A_TASK", 5)
     with ThreadPoolExecutor(1) as executor:
         np.testing.assert_allclose(climbed(surface, Method(), executor)[0].value, whole.value, atol=1e-5)

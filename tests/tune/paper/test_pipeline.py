@@ -31,7 +31,7 @@ def files(log, model, tmp_path, monkeypatch):
 
 
 def test_the_table_and_its_explanation_agree(plan):
-    assert plan.table.columns == ["cell", *fleets.SPEC["knobs"], "status", "reason", "gain"]
+    assert plan.table.columns == ["cell", *fleets.SPEC["knobs"], "status", "reason", "gain", "own_gain"]
     assert plan.table["cell"][7] == "007"
     parts = plan.explanation.group_by("unit").agg(pl.sum("gain")).sort("unit")
     np.testing.assert_allclose(parts["gain"], plan.table.filter(status="changed")["gain"], atol=1e-4)
@@ -55,8 +55,8 @@ def test_an_illegal_or_unknown_value_never_becomes_a_plan(plan):
 
 def test_a_stored_model_of_version_1_gives_its_plan():
     plan = tune.load(STORED / "paper-1.trimtab").recommend(STORED / "log.csv")
-    expected = pl.read_csv(STORED / "plan.csv", schema=plan.table.schema)
-    assert_frame_equal(plan.table.drop("power"), expected.drop("power"), abs_tol=1e-3)
+    expected = pl.read_csv(STORED / "plan.csv", schema=plan.table.drop("own_gain").schema)
+    assert_frame_equal(plan.table.drop("power", "own_gain"), expected.drop("power"), abs_tol=1e-3)
     np.testing.assert_allclose(plan.table["power"], expected["power"], atol=0.05)
 
 
@@ -133,8 +133,8 @@ def test_run_is_fit_and_then_recommend(cli, files, plan):
     assert {"plan.csv", "summary.json", "explain.csv", "report.html", "rollback.csv", "model.trimtab"} <= written
     assert json.loads(Path("run/summary.json").read_text()) == plan.summary
 
-    assert cli("tune", "fit", *paper, "fitted.trimtab").status == 0
-    assert Path("fitted.trimtab").read_bytes() == Path("run/model.trimtab").read_bytes()
+    assert cli("tune", "fit", *paper, "fit/model.trimtab").status == 0
+    assert Path("fit/model.trimtab").read_bytes() == Path("run/model.trimtab").read_bytes()
     expected = Path("run/plan.csv").read_bytes()
     assert cli("tune", "recommend", "log.csv", "--model", "run/model.trimtab", "--out", "run").status == 0
     assert Path("run/plan.csv").read_bytes() == expected

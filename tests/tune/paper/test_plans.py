@@ -47,7 +47,7 @@ def test_curves_peak_where_the_truth_does(plan):
 
 def test_a_units_gain_is_that_of_its_rounded_setting(model, study, log):
     plan = model.recommend(log, "12h")
-    members = [jax.tree.map(lambda leaf, at=at: leaf[at], model.learner.ensemble) for at in range(5)]
+    members = [jax.tree.map(lambda leaf, at=at: leaf[at], model.pipeline.model.members) for at in range(5)]
     context = study.scales.clock(np.array(study.log.end)), study.examples.static[0], study.examples.counters[58:60]
     new, old = (
         twins.objective(members, *context, study.grid.encode(settings[0]), 0)
@@ -83,11 +83,12 @@ def test_a_shared_knob_ends_equal(model, log):
     assert fleets.true_gain(plan, log) > 0.3
 
 
-@pytest.mark.parametrize("rail", [{"tolerance": 0.3}, {"tolerance": 10.0, "limit": 0.015}])
-def test_a_guardrail_stops_the_setting_that_would_break_it(model, log, rail):
+# A unit that is past a limit already changes only if it credibly gets no worse, so a limit leaves less to gain.
+@pytest.mark.parametrize(("rail", "gain"), [({"tolerance": 0.3}, 0.2), ({"tolerance": 10.0, "limit": 0.015}, 0.1)])
+def test_a_guardrail_stops_the_setting_that_would_break_it(model, log, rail, gain):
     plan = model.recommend(log, spec=fleets.spec(guardrails={"drops": {"goal": "min"} | rail}))
     assert (fleets.drops(plan.table) <= fleets.drops(plan.current)).all()
-    assert fleets.true_gain(plan, log) > 0.2
+    assert fleets.true_gain(plan, log) > gain
 
 
 def test_profiles_are_the_only_settings_chosen(model, log, tmp_path):

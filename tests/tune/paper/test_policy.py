@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from tests.tune.paper import twins
-from trimtab.tune.paper.policy import Policy, actions, draw, log_bin_volume, log_probability
-from trimtab.tune.paper.policy_gradient import Logged, log_propensities, surrogate
+from trimtab.tune.planning.gradient.policy import Policy, actions, draw, log_bin_volume, log_probability
+from trimtab.tune.planning.gradient.policy_gradient import Logged, log_propensities, logging_policy, surrogate
 
 EVERY = np.array(list(product(range(5), np.linspace(10.05, 19.95, 100), [0, 40, 320], [0, 1], range(4))))
 
 
 @pytest.fixture(scope="module")
 def policy(model):
-    return model.learner.policy
+    return model.pipeline.optimiser.policy
 
 
 def limits(study, units):
@@ -47,7 +47,7 @@ def test_the_estimated_logging_density_is_near_the_true_one(study):
     apart = np.flatnonzero(study.held_out)
     action, context = actions(study.grid, study.rows.settings[apart]), study.examples.flat(apart)
     given = np.where(np.arange(len(apart)) < 5, 0.02, np.nan)
-    found = log_propensities(study.logging_policy(), context, action, study.grid, given)
+    found = log_propensities(logging_policy(study), context, action, study.grid, given)
     density = np.exp(found - log_bin_volume(study.grid))
     np.testing.assert_allclose(density[:5], 0.02, rtol=1e-5)
     assert np.median(density[5:]) == pytest.approx(1 / (5 * 10 * 3 * 2), rel=0.15)

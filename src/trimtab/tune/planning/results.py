@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+
+from trimtab.tune.models.interface import HeldOut
 
 
 class Interval(NamedTuple):
@@ -17,22 +19,13 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """The fleet's mean gain from moving one knob to each value, with the other knobs as they are."""
+    """The fleet's mean gain if every unit sets one knob to each value, with the other knobs as they are."""
 
     values: Float[np.ndarray, " points"]
     gain: Float[np.ndarray, " points"]
     low: Float[np.ndarray, " points"]
     high: Float[np.ndarray, " points"]
     logged: Float[np.ndarray, " points"]  # the part of the log that is nearest to each value
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Predictions beside measurements that the predicting model never saw."""
-
-    quantity: str  # what both are, in words, for an axis
-    predicted: Float[np.ndarray, " points"]
-    measured: Float[np.ndarray, " points"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +36,20 @@ class GuardrailOutlook:
 
 
 @dataclass(frozen=True)
+class Breakdown:
+    """Who gains, beside the fleet as a whole."""
+
+    changed: Interval  # the changed units' own reward
+    neighbours: Interval | None  # that of the other units that feel a change, if there are any
+    losers: float  # the expected number of units whose own reward gets 1% worse
+    reward_now: float  # the fleet's weighted mean, in the reward's units
+
+
+@dataclass(frozen=True)
 class Proposal:
     settings: Float[np.ndarray, "units knobs"]  # legal, and equal to the current setting for a kept unit
-    gain: Float[np.ndarray, " units"]
+    gain: Float[np.ndarray, " units"]  # each unit's effect on the fleet, as a part of its own reward
+    own_gain: Float[np.ndarray, " units"]  # the change in its own reward, its neighbours' changes included
     by_knob: Float[np.ndarray, "units knobs"]  # each knob's part of the unit's gain
     reasons: list[str]  # one per unit
     total: Interval
@@ -53,3 +57,5 @@ class Proposal:
     held_out: HeldOut
     guardrails: list[GuardrailOutlook] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # sentences for the summary and the report
+    breakdown: Breakdown | None = None  # None where nothing was learned
+    outside: Bool[np.ndarray, " units"] | None = None  # for given settings, whether the log has no evidence on them

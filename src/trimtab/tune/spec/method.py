@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, field_validator
 
 from trimtab.io.tables.spec import Strict
 
@@ -23,7 +23,12 @@ Part = Literal[
 class Method(Strict):
     """Settings of the methods. Each has a default, and a preset reads only its own."""
 
+    # Either replaces that part of the method.
+    model: Literal["blend", "ensemble"] | None = None
+    optimiser: Literal["coordinate", "gradient"] | None = None
+
     # The default preset.
+    families: tuple[Literal["additive", "network"], ...] = ("additive", "network")
     caution: FiniteFloat = Field(1.0, ge=0)
     min_gain: FiniteFloat = Field(0.005, ge=0)
     false_alarm: FiniteFloat = Field(0.05, gt=0, le=1)
@@ -53,6 +58,13 @@ class Method(Strict):
     ascent_steps: int = Field(200, ge=1, le=100_000)
     race: bool = True
     moments: int = Field(4, ge=1, le=168)
+
+    @field_validator("families")
+    @classmethod
+    def _has_additive(cls, families: tuple[str, ...]) -> tuple[str, ...]:
+        if "additive" not in families:
+            raise ValueError("the additive model weighs the other families, so list 'additive' too")
+        return families
 
 
 # These are read when a plan is made, so `recommend --spec` may change them.

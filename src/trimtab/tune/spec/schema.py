@@ -38,7 +38,7 @@ from trimtab.tune.spec.side_files import (
     StaticTable,
 )
 
-PLAN_COLUMNS = ("status", "reason", "gain", "arm", "draw", "propensity")
+PLAN_COLUMNS = ("status", "reason", "gain", "own_gain", "outside_data", "arm", "draw", "propensity")
 
 Number = Annotated[str, AfterValidator(lambda text: Expression(text).text)]
 Condition = Annotated[str, AfterValidator(lambda text: Expression(text, condition=True).text)]

@@ -1,0 +1,44 @@
+"""Why a plan is as it is: each knob's part in a unit's gain, and each knob's response curve."""
+
+import numpy as np
+from jaxtyping import Float
+
+from trimtab.tune.evaluation.estimates import interval
+from trimtab.tune.models.dataset import REWARD
+from trimtab.tune.models.interface import MEAN, Histogram, Move, Settings, Shifts
+from trimtab.tune.planning.allowed import differs
+from trimtab.tune.planning.objective import TINY
+from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.results import Curve
+
+
+def by_knob(
+    problem: Problem, settings: Settings, shifts: Shifts, gain: Float[np.ndarray, " units"]
+) -> Float[np.ndarray, "units knobs"]:
+    """Each knob's part of a unit's `gain`: the mean of what it adds as the first change and as the last."""
+    objective, response, current = problem.objective, problem.response, problem.response.current
+    alone, moved, parts = response.holding(settings), differs(settings, current), np.zeros(settings.shape)
+    spillover = response.spillover(settings, objective.margins(objective.gain, shifts), MEAN)
+
+    def worth(own: Settings) -> np.ndarray:
+        return (objective.gain(alone.shifts(own, MEAN)) + (response.emission(own) @ spillover)[:, 0])[:, 0]
+
+    whole = worth(settings) - worth(current)
+    for knob in np.flatnonzero(moved.any(axis=0)):
+        only = np.arange(settings.shape[1]) == knob
+        parts[:, knob] = (
+            whole + worth(np.where(only, settings, current)) - worth(np.where(only, current, settings))
+        ) / 2
+    parts *= moved / objective.baseline_reward[:, None]
+    share = np.abs(parts) + 1e-12 * moved
+    return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), TINY)
+
+
+def curves(problem: Problem, histograms: list[Histogram]) -> list[Curve]:
+    """The fleet's gain if every unit sets one knob to each value, to first order in the scores."""
+    found = []
+    for knob, (values, shares) in enumerate(histograms):
+        totals = problem.first_order(Move(np.array([knob]), values[:, None])).total / problem.objective.total(REWARD)
+        gain, low, high = np.array([interval(draws) for draws in totals.T]).T
+        found.append(Curve(values, gain, low, high, shares))
+    return found

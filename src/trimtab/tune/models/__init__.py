@@ -1,0 +1,1 @@
+"""Response models: what the knobs do to each measure. `interface` is all that the rest of tune knows of them."""

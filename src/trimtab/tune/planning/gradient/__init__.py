@@ -1,0 +1,1 @@
+"""The optimiser of Suau et al.: an off-policy policy, then gradient ascent."""
