@@ -14,7 +14,7 @@ def test_the_readme(run_page, cli, tmp_path):
 
 
 def test_tune_a_fleet(run_page, tmp_path):
-    assert "of 90 units, for a predicted gain" in run_page("docs/tune.md")
+    assert "of 90 units. By the model" in run_page("docs/tune.md")
     holds = [json.loads((tmp_path / name / "summary.json").read_text())["hold_seconds"] for name in ("hourly", "daily")]
     assert holds == [3600, 86_400]
 

@@ -49,6 +49,7 @@ def make_plan(units, total, changed=True, goal="max", resolved=True):
     proposal = Proposal(
         np.where(moves[:, None], [6, 0.5, 1], log.current),
         gain,
+        gain / 2,
         np.repeat(gain[:, None] / 3, 3, axis=1),
         ["it gains" if move else "no knob has a credible effect" for move in moves],
         total,

@@ -56,7 +56,7 @@ def test_an_illegal_or_unknown_value_never_becomes_a_plan(plan):
 def test_a_stored_model_of_version_1_gives_its_plan():
     plan = tune.load(STORED / "paper-1.trimtab").recommend(STORED / "log.csv")
     expected = pl.read_csv(STORED / "plan.csv", schema=plan.table.drop("own_gain").schema)
-    assert_frame_equal(plan.table.drop("power", "own_gain"), expected.drop("power"), abs_tol=1e-3)
+    assert_frame_equal(plan.table.drop("power", "reason", "own_gain"), expected.drop("power", "reason"), abs_tol=1e-3)
     np.testing.assert_allclose(plan.table["power"], expected["power"], atol=0.05)
 
 
