@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from trimtab import tune
-from trimtab.cli.options import Seed
+from trimtab.cli.options import Scheduler, Seed
 from trimtab.cli.output import print_reading, progress, say
 from trimtab.cli.tune import Current, Folder, Logs, SpecFile
 from trimtab.io.store.atomic import check_folder
+from trimtab.parallel import connect
 
 ATTENTION = 3  # the exit status that tells a scheduler to call a person
 
@@ -164,6 +165,32 @@ def assess(
     say(f"Wrote {out / 'summary.json'} and {out / 'report.html'}")
 
 
+def step(
+    log: Logs,
+    spec: SpecFile,
+    state: Annotated[Path, typer.Option(metavar="FILE", help="The loop's memory. The first call creates it.")],
+    out: Folder,
+    share: Annotated[
+        float | None, typer.Option(help="The part of the units that take part. At first 0.1, and then as before.")
+    ] = None,
+    current: Current = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on after a rollback.")] = False,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run one night of the closed loop: learn, move the plan and explore. Exits with 3 when a person must look."""
+    check_folder(out, "night")
+    with connect(scheduler) as executor, progress("Learning from the log"):
+        night = tune.step(log, spec, state, share, current=current, seed=seed, resume=resume, executor=executor)
+        night.write(out)
+    say(night.verdict)
+    say(night.measured)
+    print_reading(night.summary["left_out"], night.summary["notes"])
+    say(f"Wrote {out / 'plan.csv'}, {out / 'changes.csv'} and {out / 'report.html'}")
+    if night.needs_attention:
+        raise typer.Exit(ATTENTION)
+
+
 def export(
     plan: Annotated[Path, typer.Argument(metavar="PLAN", help="The folder of a plan or of a trial, or a schedule.")],
     out: Folder,
@@ -191,5 +218,5 @@ def export(
 
 
 def register(app: typer.Typer) -> None:
-    for command in (init, check, explore, trial, verify, assess, export):
+    for command in (init, check, explore, trial, verify, assess, step, export):
         app.command()(command)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from trimtab.tune.rollout.drafting.init import draft_spec
     from trimtab.tune.rollout.explore import Exploration, draw_schedule
     from trimtab.tune.rollout.export import Export, export_changes
+    from trimtab.tune.rollout.loop.night import Night
+    from trimtab.tune.rollout.loop.step import step
     from trimtab.tune.rollout.trial import Trial, draw_trial
     from trimtab.tune.rollout.verify import Verification, verify_trial
 
@@ -32,6 +34,8 @@ _HOMES = {
     "verify_trial": "rollout.verify",
     "Assessment": "rollout.assess",
     "assess_change": "rollout.assess",
+    "Night": "rollout.loop.night",
+    "step": "rollout.loop.step",
     "Export": "rollout.export",
     "export_changes": "rollout.export",
 }
@@ -42,6 +46,7 @@ __all__ = [
     "Export",
     "Findings",
     "Model",
+    "Night",
     "Plan",
     "Trial",
     "Verification",
@@ -54,6 +59,7 @@ __all__ = [
     "fit",
     "load",
     "run",
+    "step",
     "verify_trial",
 ]
 

@@ -136,3 +136,15 @@ def test_a_copied_project_reads_its_own_files(world, tmp_path):
     shutil.move(old, new)
     world.current.with_columns(knob_1=0, time=datetime(2026, 3, 1)).write_csv(new / "cm.csv")
     assert set(tune.load(new / "plan/model.trimtab").recommend(world.log.drop(knobs)).current["knob_1"]) == {0}
+
+
+def test_a_guardrail_of_only_zeros_is_refused_until_it_is_trusted(world, log):
+    with pytest.raises(InputError, match="only zeros"):
+        read(world, log.with_columns(drops=0.0))
+    assert len(read(world, log.with_columns(drops=0.0), trusted=["drops"])[1].rows()) == len(log)
+
+
+def test_a_row_of_totals_is_no_unit(world, log):
+    totals = log.filter(unit="U01").with_columns(pl.col("users") * 20, unit=pl.lit("Grand Total"))
+    gathered = read(world, pl.concat([log, totals]))[1]
+    assert gathered.units == world.units.to_list() and gathered.left_out == {"a total of other units": len(totals)}

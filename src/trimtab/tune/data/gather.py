@@ -1,8 +1,9 @@
 """A log and its side files, joined into arrays."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from trimtab.tune.data.moments import shown
 from trimtab.tune.data.parts import TIME, UNIT, HeldPart, RewardedPart, Scratch, StoredPart, assign_parts, split
 from trimtab.tune.data.rates import OtherCounters, usual_period
 from trimtab.tune.data.rules import check_rules, note_breaches
-from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes
+from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes, without_totals
 from trimtab.tune.data.selection import RowSelector, wall_clock
 from trimtab.tune.data.sources import log_columns, open_rows
 from trimtab.tune.spec.expression import Expression
@@ -28,16 +29,29 @@ PART_ROWS = 1_000_000  # about 350 MB for 14 knobs and 40 counters
 _PARTS_IN_MEMORY = 3  # about a gigabyte; more go to disk
 
 
-def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_ROWS) -> Log:
+def gather(
+    source: Any,
+    spec: Spec,
+    current: Any = None,
+    part_rows: int = PART_ROWS,
+    *,
+    expected: Sequence[str] = (),
+    span: int | None = None,
+) -> Log:
     """Read `source` (paths, a glob, or a Polars or pandas frame). The order of its rows and files does not matter.
 
     `current` holds the live settings, as a table or a bulk CM dump, where they are not those of the log's last rows.
+    The `expected` units are in the result even if the log has no row for them. Only its last `span` seconds are read.
+    A `Log` is returned as it is.
     """
+    if isinstance(source, Log):
+        return source
     tabled = [] if spec.fact_table is None else spec.fact_table.columns
     elsewhere = [*tabled, *(name for table in spec.counter_tables for name in table.columns)]
     opened = open_rows(source, log_columns(spec, elsewhere), spec, spec.unit, spec.time)
     table, notes = opened.table, list(opened.table.notes)
     with reading(table.name):
+        table = without_totals(table, spec)
         times = table.frame.group_by(spec.time).len().collect(engine="streaming")
         counts = _count_rows(table.frame, spec)
         stray, said = stray_dates(times, len(counts), spec, table.name)
@@ -47,6 +61,12 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
                 table, frame=table.frame.filter(~pl.col(spec.time).is_in(stray.implode())), left_out=left_out
             )
             counts, notes = _count_rows(table.frame, spec), notes + said
+        if span is not None:
+            first = times[spec.time].filter(~times[spec.time].is_in(stray.implode())).sort()[-1] - timedelta(0, span)
+            table = replace(table, frame=table.frame.filter(pl.col(spec.time) > first))
+            counts = _count_rows(table.frame, spec)
+    if absent := set(expected) - set(counts[UNIT]):
+        counts = pl.concat([counts, pl.DataFrame({UNIT: list(absent), "len": 0}, counts.schema)]).sort(UNIT)
     units = counts[UNIT].to_list()
     part_of_unit = assign_parts(counts["len"].cast(pl.Int64).to_numpy(), part_rows)
     scratch = Scratch() if part_of_unit[-1] >= _PARTS_IN_MEMORY else None
@@ -85,7 +105,9 @@ def gather(source: Any, spec: Spec, current: Any = None, part_rows: int = PART_R
     if spec.schedule and not selector.scheduled:
         notes.append("No row of the log ran a setting of the schedule, so the schedule's propensities are not used.")
 
-    last = pl.concat(lasts)
+    last = pl.select(pl.int_range(len(units), dtype=pl.Int32).alias(UNIT)).join(
+        pl.concat(lasts), UNIT, "left", maintain_order="left"
+    )
     settings = spec.space.from_frame(last)
     end = max(ends)
     if history is not None:

@@ -75,7 +75,8 @@ class RewardedPart:
 
 def assign_parts(rows_of_unit: np.ndarray, part_rows: int) -> np.ndarray:
     """Each unit's part. A part goes over `part_rows` by less than its last unit's rows."""
-    return np.unique((np.cumsum(rows_of_unit) - rows_of_unit) // part_rows, return_inverse=True)[1]
+    before = np.minimum(np.cumsum(rows_of_unit) - rows_of_unit, rows_of_unit.sum() - 1)
+    return np.unique(before // part_rows, return_inverse=True)[1]
 
 
 def split(

@@ -1,19 +1,21 @@
 """Screening a log: its columns lose the values that cannot be real, and its rows the stray dates."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from trimtab.errors import InputError
 from trimtab.io.tables.names import listing, quote
+from trimtab.io.tables.read import Table
 from trimtab.screening import AmbiguousValues, Fault, Screen, is_code, stray_times
 from trimtab.tune.data.moments import counted, local, shown
 from trimtab.tune.data.rates import DAY
 from trimtab.tune.spec.schema import Spec
 
 LONGEST_PAUSE = 90 * DAY  # an export may resume after an outage, but hardly after a season
+_TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计):?$"
 _PLACES = 3  # named in a note
 
 
@@ -103,6 +105,18 @@ def without_knob_codes(frame: pl.DataFrame, spec: Spec) -> pl.DataFrame:
             if far.any():
                 frame = frame.with_columns(pl.when(pl.Series(~(far & is_code(values)))).then(pl.col(name)).alias(name))
     return frame
+
+
+def without_totals(table: Table[pl.LazyFrame], spec: Spec) -> Table[pl.LazyFrame]:
+    """Reporting tools add a row for the whole network, which would pass for its largest unit."""
+    is_total = pl.col(spec.unit_name).cast(pl.String).str.contains(_TOTAL)
+    counts = table.frame.group_by(spec.unit_name).len().select(pl.col("len").filter(is_total).sum(), all=is_total.all())
+    rows, only = counts.collect(engine="streaming").row(0)
+    if not rows or only or spec.unit_name in spec.trusted:
+        return table
+    return replace(
+        table, frame=table.frame.filter(~is_total), left_out={**table.left_out, "a total of other units": rows}
+    )
 
 
 def stray_dates(times: pl.DataFrame, units: int, spec: Spec, name: str) -> tuple[pl.Series, list[str]]:

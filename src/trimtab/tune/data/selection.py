@@ -56,6 +56,9 @@ class RowSelector:
         self.screen = LogScreen(self.spec, self.name, self.units)
         self.last_seen = np.full(len(self.units), -np.inf)  # each unit's latest reward, whatever `[rows]` picks
         self.guarded = np.zeros((len(self.units), len(self.spec.guardrails)), bool)  # has a value, or nothing to guard
+        self.may_be_zero = [
+            bool({*rail.inputs(name)} & {*self.spec.trusted}) for name, rail in self.spec.guardrails.items()
+        ]
         self.has_values = np.zeros(len(self.spec.guardrails), bool)
 
     def __call__(self, frame: pl.DataFrame, time: np.ndarray) -> Rows:
@@ -103,7 +106,8 @@ class RowSelector:
             self._refuse(kept & (propensity <= 0), frame, time, spec.propensity, "A propensity must be above 0")
         known = (weights > 0) & ~np.isnan(values)
         self.last_seen[unit[known[:, 0]]] = time[known[:, 0]]
-        self.has_values |= (known[:, 1:] & guarding[:, None]).any(axis=0)
+        telling = known[:, 1:] & ((values[:, 1:] != 0) | np.array(self.may_be_zero, bool))
+        self.has_values |= (telling & guarding[:, None]).any(axis=0)
         for guarded, told in zip(self.guarded.T, (known | (weights == 0)).T[1:], strict=True):
             guarded[unit[told]] = True
         weights = np.where(weights > 0, weights, 0)
@@ -129,8 +133,9 @@ class RowSelector:
         for name, has_values, guarded in zip(spec.guardrails, self.has_values, self.guarded.T, strict=True):
             if not has_values:
                 raise InputError(
-                    f"{self.name}: guardrail {quote(name)} has no value in any usable row, so nothing could keep it "
-                    "from getting worse. Add it and its weight to the export, or remove it from the spec."
+                    f"{self.name}: guardrail {quote(name)} has no value in any usable row, or only zeros, so nothing "
+                    "could keep it from getting worse. Check it and its weight in the export, or remove it from the "
+                    "spec. If the zeros are real, list its column in `trusted`."
                 )
             reasons |= {self.units[unit]: f"the log has no {name} for it" for unit in np.flatnonzero(~guarded)}
         usual = max(DAY + self.period, _MISSED_ROWS * self.period)

@@ -35,12 +35,7 @@ def draw_perturbations(
     All knobs move at once and independently, so each day teaches about each. No setting is further than `max_change`
     from the current one, nor from the day before.
     """
-    # A unit whose setting is not legal could not come back to it.
-    free = allowed.is_within(allowed.current) & ~allowed.pinned
-    for rule in allowed.constraints:
-        free &= rule.holds_in(allowed.current)
-    menus = _profile_menus if allowed.space.profiles is not None else _knob_menus
-    options, odds = menus(allowed, free, step, curves)
+    options, odds = menus(allowed, step, curves)
     worth = sum((each[:, 1:]).sum(axis=1) for each in odds)
     explored = _choose_units(allowed, np.asarray(worth), share, curves is not None, rng)
 
@@ -53,6 +48,15 @@ def draw_perturbations(
     return Perturbations(explored, np.array(nights)[1:, explored], np.array(chances)[:, explored])
 
 
+def menus(allowed: Allowed, step: float, curves: Sequence[Curve] | None) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Options [units, options, knobs] and their odds, for each knob or for whole profiles. The first is to stay."""
+    # A unit whose setting is not legal could not come back to it.
+    free = allowed.is_within(allowed.current) & ~allowed.pinned
+    for rule in allowed.constraints:
+        free &= rule.holds_in(allowed.current)
+    return (_knob_menus if allowed.space.profiles is None else _profile_menus)(allowed, free, step, curves)
+
+
 def draw_night(
     allowed: Allowed,
     previous: Float[np.ndarray, "units knobs"],
@@ -60,11 +64,13 @@ def draw_night(
     odds: list[np.ndarray],
     max_change: Float[np.ndarray, " knobs"],
     rng: np.random.Generator,
+    luck: Float[np.ndarray, "menus units"] | None = None,
 ) -> tuple[Float[np.ndarray, "units knobs"], Float[np.ndarray, " units"]]:
     """Legal settings that follow the legal `previous` ones, and their propensities.
 
     The menus are drawn one after another, each among the options that the limits leave, so the propensity is the
     product of their chances. It is NaN under a constraint on a sum, where a group's draw may be rejected as a whole.
+    `luck` gives the uniform draws, where units are to share them.
     """
     settings, propensity, rows = previous.copy(), np.ones(len(previous)), np.arange(len(previous))
     whole, limited = allowed.space.profiles is not None, bool(allowed.constraints or allowed.max_knobs)
@@ -81,9 +87,10 @@ def draw_night(
                 fine = np.column_stack([over_group(np.minimum, group, column) for column in fine.T])
         chances = odds[number] * fine
         total = chances.sum(axis=1)
-        luck = rng.random(len(rows))[rows if group is None else group] * total * (1 - 1e-12)
+        lot = rng.random(len(rows)) if luck is None else luck[number]
+        lot = (lot if group is None else lot[over_group(np.minimum, group, rows)]) * total * (1 - 1e-12)
         drawing = np.flatnonzero(total > 0)
-        picked = (chances.cumsum(axis=1) <= luck[:, None]).sum(axis=1)[drawing]
+        picked = (chances.cumsum(axis=1) <= lot[:, None]).sum(axis=1)[drawing]
         drawn = settings.copy()
         drawn[drawing, knobs] = values[drawing, picked]
         propensity[drawing] *= chances[drawing, picked] / total[drawing]

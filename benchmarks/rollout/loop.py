@@ -1,0 +1,63 @@
+"""`tune step` for 32 nights on cells that never changed, against the simulator's truth.
+
+python -m benchmarks.rollout.loop [--cells 300] [--nights 32] [--share 1] [--trace] SEED...
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from trimtab import tune
+from trimtab.sim import cells
+
+
+def nights(first, count, share):
+    """Each night's summary, the true score of what ran against the start, and the CPU seconds of the step."""
+    with tempfile.TemporaryDirectory() as folder:
+        spec, world, log = first.write(folder).spec, first, [first.log]
+        for _ in range(count):
+            began = time.process_time()
+            night = tune.step(log, spec, Path(folder, "state"), share)
+            took, world = time.process_time() - began, world.run(night.table)
+            log += world.daily_logs(len(world.days) - 1)
+            yield night.summary, first.score(night.table), took
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", nargs="+", type=int)
+    parser.add_argument("--cells", type=int, default=300)
+    parser.add_argument("--days", type=int, default=3, help="of log before the first night")
+    parser.add_argument("--nights", type=int, default=32)
+    parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--trace", action="store_true")
+    args = parser.parse_args()
+    print(
+        "| Cells | Seed | Best known | Mean share | Last eight | Worst day | Worst drop rate | Changes a night "
+        "| Nights not stepped | Seconds a night |"
+    )
+    for seed in args.seeds:
+        first = cells.simulate(args.cells, args.days, "fixed", seed)
+        best, rows = first.score(first.best_plan()).gain, []
+        for summary, true, took in nights(first, args.nights, args.share):
+            rows.append((true.gain, true.guardrail, summary["changes"], summary["action"] != "step", took))
+            if args.trace:
+                print(
+                    f"{summary['night']:2} {summary['action']} true {true.gain:+.1%} ({true.gain / best:.2f}), "
+                    f"measured {summary['recent_gain'] or 0:+.1%}, drops {true.guardrail:+.1%}, "
+                    f"{summary['changes']} changes {summary['reason']}",
+                    flush=True,
+                )
+        gain, drops, changes, idle, took = np.array(rows).T
+        print(
+            f"| {args.cells:,} | {seed} | {best:+.1%} | {gain.mean() / best:.2f} | {gain[-8:].mean() / best:.2f} | "
+            f"{gain.min():+.1%} | {drops.max():+.1%} | {changes.mean():,.0f} | {idle.sum():.0f} | {took.mean():.1f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

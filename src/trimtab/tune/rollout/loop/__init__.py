@@ -1,0 +1,1 @@
+"""The nightly loop of `tune step`: watch, learn, move and explore."""

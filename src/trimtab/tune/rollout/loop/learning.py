@@ -1,0 +1,56 @@
+"""Moving the loop's plan, on the nights when the log has grown enough to be worth a new fit."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+
+import numpy as np
+
+from trimtab.tune.data.log import Log
+from trimtab.tune.data.rates import DAY
+from trimtab.tune.evaluation.trials.verdict import SERVED, GuardCheck
+from trimtab.tune.model import run
+from trimtab.tune.rollout.loop.state import LoopState
+from trimtab.tune.spec.schema import Spec
+
+MEMORY = 28 * DAY  # of log that is learned from: four of each weekday, and little of another season
+_GROWTH = 0.2  # of the loop's days: a new fit waits for this many more, so the mean work of a night does not grow
+_LONGEST_WAIT = 7 * DAY
+
+
+def is_due(state: LoopState, log_end: int) -> bool:
+    return log_end - state.learned_at >= min(_GROWTH * (state.learned_at - state.since), _LONGEST_WAIT)
+
+
+def learn(state: LoopState, centred: Log, spec: Spec, guards: list[GuardCheck], executor: Executor | None) -> LoopState:
+    """A plan from the last one, which is the `current` of `centred`."""
+    limits = _with_what_is_left(spec, state.spent, guards)
+    proposal = run(centred, limits, seed=state.seed, executor=executor)[1].proposal
+    changes = {rail.name: rail.change.value for rail in proposal.guardrails}
+    return replace(
+        state,
+        plan=proposal.settings,
+        priority=np.where(proposal.gain != 0, proposal.gain, state.priority),
+        spent=state.spent - [rail.sign * changes.get(name, 0.0) for name, rail in spec.guardrails.items()],
+        curves=[{name: np.asarray(each).tolist() for name, each in vars(curve).items()} for curve in proposal.curves],
+        learned_at=centred.end,
+    )
+
+
+def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) -> Spec:
+    """A tolerance holds against the start, so each plan may use only what the earlier ones have left of it.
+
+    What they used is the larger of what they predicted and what was measured. `max_changes` binds nights, not plans.
+    """
+    seen = {guard.name: np.nan_to_num(guard.worsening) for guard in guards}
+
+    def left(tolerance: float, used: float) -> float:
+        return float(np.clip(tolerance - used, 0, tolerance))
+
+    rails = {
+        name: rail.model_copy(update={"tolerance": left(rail.tolerance, max(used, seen.get(name, 0)))})
+        if rail.is_relative
+        else rail
+        for (name, rail), used in zip(spec.guardrails.items(), spent, strict=True)
+    }
+    served = left(spec.served_tolerance, seen.get(SERVED, 0)) if spec.served_tolerance < 1 else 1
+    return spec.model_copy(update={"guardrails": rails, "served_tolerance": served, "max_changes": None})
