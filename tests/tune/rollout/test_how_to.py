@@ -22,3 +22,10 @@ def test_from_exports_to_a_rollout(run_page, tmp_path):
     )
     assert sorted(tried.rows() + rest.rows()) == sorted(undone.select("unit", "knob", "new", "old").rows())
     assert (tmp_path / "rollout/changes.xml").read_text().count('modifier="update"') == rest["unit"].n_unique() > 0
+
+
+def test_the_nightly_loop(run_page, tmp_path):
+    shutil.copy(DOCS / "examples/network.py", tmp_path)
+    assert "Night 3: " in run_page("docs/loop.md")
+    result = json.loads((tmp_path / "night-3/summary.json").read_text())
+    assert (result["taking_part"], result["not_arrived"]) == (150, []) and result["gain_low"] < result["gain_high"]
