@@ -55,7 +55,7 @@ def _cells(staged: Path, folder: Path, seed: int) -> list[str]:
 
 
 def _tariffs(staged: Path, folder: Path, seed: int) -> list[str]:
-    from trimtab.track.demo import run_demo
+    from trimtab.sim.demand_demo import run_demo
 
     summary = run_demo(staged, seed)
     learned, true = (

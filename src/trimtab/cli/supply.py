@@ -1,5 +1,6 @@
 """`trimtab track group`, `assign` and `export`: the way from meters to a tracker, and from shares to customers."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from trimtab.cli.options import Seed
 from trimtab.cli.output import print_reading, progress, say
-from trimtab.cli.track import SpecFile, StateFile
+from trimtab.cli.track import Now, SpecFile, StateFile
 
 
 def group(
@@ -40,14 +41,17 @@ def assign(
     out: Annotated[Path, typer.Option(help="The CSV or Parquet file to write: a column of tariffs per period.")],
     sent: Annotated[Path | None, typer.Option(help="Also write the shares that customers really get.")] = None,
     seed: Seed = 0,
+    now: Now = None,
 ) -> None:
-    """Give each customer a tariff for each period. Dear tariffs go round in turn: keep the seed from day to day."""
+    """Give each customer a tariff for each period. Dear tariffs go round in turn, and the tracker records them."""
     from trimtab.track import Tracker
     from trimtab.track.customers.assign import assign_tariffs
 
-    with progress("Assigning tariffs"):
-        assignment = assign_tariffs(shares, customers, Tracker.open(state), seed)
-        assignment.write(out, sent)
+    tracker = Tracker.open(state)
+    # The tariffs appear only once they are in the ledger, and enter the ledger only if they could be written.
+    with progress("Assigning tariffs"), ExitStack() as files, tracker.transaction():
+        assignment = assign_tariffs(shares, customers, tracker, seed, now)
+        assignment.stage(files, out, sent)
     print_reading(assignment.left_out, assignment.notes)
     table, hours = assignment.table, assignment.dear_hours
     say(f"Wrote {out}: {len(table):,} customers, {assignment.opted_out:,} opted out, {table.width - 1:,} periods.")
@@ -61,7 +65,9 @@ def export(
     out: Annotated[Path, typer.Option(help="The JSON file of events to write.")],
     program: Annotated[str, typer.Option(help="The id of the program on the OpenADR server.")],
     currency: Annotated[str | None, typer.Option(help="The currency of the scaled prices, such as GBP.")] = None,
-    scale: Annotated[float, typer.Option(help="Multiplies the spec's prices: 0.01 turns pence into pounds.")] = 1.0,
+    scale: Annotated[
+        float | None, typer.Option(help="Multiplies the spec's prices: 0.01 turns pence into pounds.")
+    ] = None,
 ) -> None:
     """Write each customer's prices as OpenADR 3.1 events."""
     from trimtab.track import Tracker

@@ -17,6 +17,7 @@ from trimtab.track.spec.schema import TrackSpec
 ASSUMED_RESPONSE = 0.07  # of a tariff that the history hardly used: about what London's homes did
 LEAST_USE = 48  # periods of a tariff, for its response to be fitted
 REBOUND_HOURS = 3
+ANTICIPATION_HOURS = 2
 MOST_DAYS = 3653
 
 
@@ -30,10 +31,16 @@ class Options:
     rebound: float = 0.0  # the fraction of moved load that returns within three hours
     correlation: float = 0.0  # of the noise in one period with the next
     drift: float = 0.0  # the std of the level's random walk after a year, as a fraction of the load
+    anticipation: float = (
+        0.0  # in the two hours before a tariff, load moves the other way by this fraction of its effect
+    )
+    fatigue: float = 0.0  # the part of the response that is lost after weeks of four steered hours a day
+    stop_after: int | None = None  # days of steering, after which customers no longer respond
 
     def __post_init__(self) -> None:
         ranges = {"days": (1, MOST_DAYS), "response": (0.01, 20), "hourly": (0, 1), "rebound": (0, 1)}
-        for name, (low, high) in (ranges | {"correlation": (0, 0.999), "drift": (0, 1)}).items():
+        changing = {"anticipation": (0, 2), "fatigue": (0, 0.99), "stop_after": (0, MOST_DAYS)}
+        for name, (low, high) in (ranges | {"correlation": (0, 0.999), "drift": (0, 1)} | changing).items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise InputError(f"{name} is {value}: give a value from {low} to {high}.")
 
@@ -50,8 +57,11 @@ class DemandWorld(NamedTuple):
     noise: Float[np.ndarray, "groups tariffs tariffs"]  # Γ
     correlation: float
     rebound: Float[np.ndarray, " lags"]
+    anticipation: Float[np.ndarray, " leads"]
+    fatigue: float
     weight: Float[np.ndarray, " groups"]
     past_load: Float[np.ndarray, "start groups"]
+    season: np.ndarray  # a number that changes when a season begins
     assumed: list[str]  # tariffs whose response could not be fitted
 
 
@@ -74,26 +84,34 @@ def fit_world(history: LoadHistory, spec: TrackSpec, options: Options, seed: int
     effect = options.response * awake[:, None, None] * offsets
 
     limits = calendar.limits(0, start)
-    limits = PeriodLimits(
-        limits.cap[source], limits.first[source] + np.arange(len(source)) - source, limits.length[source]
+    first, day = limits.first[source] + np.arange(len(source)) - source, limits.day[source]
+    limits, (days, which) = (
+        PeriodLimits(limits.cap[source], first, limits.length[source], day),
+        np.unique(day, return_inverse=True),
     )
     weight, rng = np.asarray(model.weight), np.random.default_rng([seed, 0])
     walk = np.cumsum(rng.normal(size=(len(source), 1)), axis=0) * options.drift / np.sqrt(365 * slots)
     baseline = baseline + walk * np.abs(baseline).mean(axis=0)
     shocks = lingering(rng.normal(size=(start, len(weight))), options.correlation)
-    lags = max(REBOUND_HOURS * slots // 24, 1)
+    lags, leads = (max(hours * slots // 24, 1) for hours in (REBOUND_HOURS, ANTICIPATION_HOURS))
+    responding = np.arange(len(source)) < start + slots * (
+        MOST_DAYS if options.stop_after is None else options.stop_after
+    )
     return DemandWorld(
         start=start,
         contexts=contexts,
         limits=limits,
         baseline=baseline,
-        effect=effect,
+        effect=effect * responding[:, None, None],
         target=_smoothing_targets(baseline @ weight, (weight @ effect) * limits.cap, slots),
         noise=noise,
         correlation=options.correlation,
         rebound=np.full(lags, options.rebound / lags) if options.rebound else np.zeros(0),
+        anticipation=np.eye(leads)[-1] * options.anticipation if options.anticipation else np.zeros(0),
+        fatigue=options.fatigue,
         weight=weight,
         past_load=baseline[:start] + shocks * np.sqrt(noise[:, spec.default_index, spec.default_index]),
+        season=np.array([calendar.season(day)[0] if spec.seasons else 0 for day in days])[which],
         assumed=[
             name for name, fitted, away in zip(spec.tariffs, used.all(axis=0), side, strict=True) if away and not fitted
         ],

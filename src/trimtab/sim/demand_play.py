@@ -20,17 +20,19 @@ from trimtab.track.models import additive, noise
 from trimtab.track.models.filter import absorb, update
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast, forecast, rebound_response
-from trimtab.track.models.interface import structure_of
+from trimtab.track.models.interface import holdout_of, structure_of
 from trimtab.track.models.setup import fit_load, initial_state, opening_rounds
 from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation
 from trimtab.track.planning.decide import choose_shares
-from trimtab.track.planning.objectives import pose
-from trimtab.track.planning.request import Request
+from trimtab.track.planning.deciding import PROBE_DAYS, RECENT_DAYS
+from trimtab.track.planning.limits import UNLIMITED
+from trimtab.track.planning.request import STEERED, Request, Standing
 from trimtab.track.spec.schema import TrackSpec
 
 Policy = Literal["tracker", "oracle", "random", "none"]
 BATCH = 100  # runs that are compiled as one
 STRETCH = 1024  # periods per call, about
+TIRING_DAYS, TIRING_EXPOSURE = 14, 4 / 24  # how long fatigue lasts, and the exposure at which `fatigue` is lost
 
 _SHARED = FilterState(Belief(*(None if name in ("covariance", "readings") else 0 for name in Belief._fields)), None)
 
@@ -40,6 +42,8 @@ class Player(NamedTuple):
     model: LoadFit
     state: FilterState  # after the world's history
     opening: int
+    holdout: float
+    max_events: float
     policy: Policy = "tracker"
 
 
@@ -57,88 +61,120 @@ class _Run(NamedTuple):
     moved: Float[Array, "groups lags"]
     lingering: Float[Array, " groups"]
     shares: Float[Array, "groups tariffs"]
-    spent: Float[Array, ""]
+    balance: Float[Array, "2 groups"]  # of dear time and of the bill
+    exposure: Float[Array, " groups"]  # the share off the default, over the last weeks
+    density: Float[Array, ""]  # the part of the last weeks that was steered
+    events: Float[Array, ""]  # of this season
 
 
 class _Step(NamedTuple):
     """Periods that are decided together, as all runs see them."""
 
     contexts: Exogenous
-    request: Request  # but for its held shares, draws and bank
+    request: Request  # but for its held shares and what is drawn
+    standing: Standing  # but for what depends on the run
+    new_season: Array
     baseline: Float[Array, "periods groups"]
     effect: Float[Array, "periods groups tariffs"]
 
 
 def prepare(world: DemandWorld, spec: TrackSpec, preset: str) -> Player:
     """A tracker that has seen the world's history."""
-    structure, start = structure_of(spec, preset), world.start
+    start = world.start
     past = Exogenous(*(part[:start] for part in world.contexts))
     slots = int(past.slot.max()) + 1
+    structure = structure_of(spec, preset, 86_400 // slots)
     shares = np.tile(np.eye(structure.tariffs)[structure.default], (*world.past_load.shape, 1))
     model = fit_load(spec, preset, slots, past, shares, world.past_load, world.weight)
     state = initial_state(structure, model, spec.method.noise_covariance)
-    columns = (*past, shares, world.past_load, np.full_like(world.past_load, np.nan))
+    columns = (
+        *past,
+        shares,
+        np.zeros((start, len(world.weight), structure.anticipation, structure.tariffs)),
+        world.past_load,
+        np.full_like(world.past_load, np.nan),
+    )
     for rows in np.arange(start).reshape(-1, slots):
         state = absorb(structure, model, state, *(column[rows] for column in columns))
     opening = opening_rounds(spec, preset, 86_400 // slots)
-    return Player(structure, model, jax.device_get(state), opening)
+    events = UNLIMITED if spec.max_events is None else spec.max_events
+    return Player(structure, model, jax.device_get(state), opening, holdout_of(spec, preset), events)
 
 
-def _truth(world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:
+def _truth(structure: Structure, world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:
     """The forecast of one who knows the world, and the noise so far."""
-    covariance, correlation, rebound, default = world
-    count = len(step.baseline)
+    covariance, correlation, rebound, default, anticipation, fatigue = world
+    count, groups = step.baseline.shape
     fading = correlation ** np.arange(1, count + 1)
-    effect = step.effect.swapaxes(0, 1)
+    effect = step.effect.swapaxes(0, 1) * ((1 - fatigue) ** (run.exposure / TIRING_EXPOSURE))[:, None, None]
     carried, impulse_response = jax.vmap(lambda moved: rebound_response(rebound, moved, count))(run.moved)
     variance = covariance[:, None] * (1 - fading**2)[None, :, None, None]
     baseline = step.baseline.T + jnp.outer(run.lingering * default, fading)
-    return Forecast(
-        baseline,
-        effect,
-        jnp.zeros_like(effect),
-        carried,
-        impulse_response,
-        variance,
-        jnp.zeros_like(variance),
-    )
+    edges = -anticipation[None, None, :, None] * effect[:, :, None], jnp.tile(anticipation[None], (groups, 1))
+    none = np.zeros((groups, 0, structure.tariffs)), np.zeros(groups)
+    return Forecast(baseline, effect, 0 * effect, carried, impulse_response, *edges, *none, variance, 0 * variance)
 
 
 def _round(
     structure: Structure, policy: Policy, model: LoadFit, world: tuple[Array, ...], step: _Step, run: _Run, luck: Array
 ) -> tuple[_Run, Array]:
-    covariance, correlation, rebound, _ = world
-    shocks, draws = luck[:, :, 0], luck[:, :, 1:]
-    truth, count = _truth(world, run, step), len(luck)
-    held = jnp.broadcast_to(run.shares[None], draws.shape)
-    request = step.request._replace(held=held, draws=draws, bank=jnp.maximum(step.request.bank - run.spent, 0))
-    shares = held
+    covariance, correlation, rebound, _, anticipation, _ = world
+    shocks, draws, settings = luck[:, :, 0], luck[:, :, 1:], Settings(*model.settings)
+    truth, count, slots = _truth(structure, world, run, step), len(luck), len(model.hours)
+    # The default tariff's draws are spare. Lots are drawn afresh for each request, with the same chance as in use.
+    spare, events = jax.scipy.special.ndtr(draws[:, 0, structure.default]), run.events * ~step.new_season
+    request = step.request._replace(
+        held=jnp.broadcast_to(run.shares[None], draws.shape),
+        draws=draws,
+        probing=jnp.full(count, spare[-1] > 1 - 1 / PROBE_DAYS),
+        lots=(spare[0] + np.arange(2 * count)).reshape(count, 2),
+    )
+    earned = run.balance + np.array([[count], [0]]) * settings.allowance
+    standing = step.standing._replace(
+        bank=earned, busy=run.density * step.standing.span, events=step.standing.events - events
+    )
+    shares, balance, planned = request.held, earned, jnp.zeros(count)
     if policy != "none":
-        ahead = truth if policy == "oracle" else forecast(structure, model, run.state, step.contexts)
-        problem = pose(structure, model, request, model.weight @ ahead.baseline)
-        planner = structure._replace(policy="probing") if policy == "oracle" else structure
-        shares = choose_shares(planner, model, run.state, ahead, request, problem)
+        ahead, planner = forecast(structure, model, run.state, step.contexts), structure
+        if policy == "oracle":
+            ahead = truth
+            planner = structure._replace(policy="probing", holdout=False, snapback=0, anticipation=len(anticipation))
+        shares, problem, lot, _ = choose_shares(planner, model, run.state, ahead, request, standing)
+        usage = (problem.usage * (shares / request.commits[:, None, None])[None]).sum(axis=(1, 3))
+        balance, planned = earned.at[: len(usage)].set(problem.bank - usage), lot.planned
 
     pairs = shares[:, :, :, None] * shares[:, :, None, :]
     expected = truth.expected(shares).T
-    loss = (expected @ model.weight - request.target) ** 2 + (truth.noise.swapaxes(0, 1) * pairs).sum(
-        axis=(2, 3)
-    ) @ model.weight**2
+    variance = (truth.noise.swapaxes(0, 1) * pairs).sum(axis=(2, 3)) @ model.weight**2
+    loss = (expected @ model.weight - request.value) ** 2 + variance
     age = np.arange(count)[:, None] - np.arange(count)[None]
     fresh = (correlation ** np.maximum(age, 0) * (age >= 0)) @ shocks * jnp.sqrt(1 - correlation**2)
     load = expected + fresh * jnp.sqrt(jnp.maximum((covariance[None] * pairs).sum(axis=(2, 3)), 0))
 
     def learn(state: FilterState, row: tuple[Any, ...]) -> tuple[FilterState, None]:
-        context, shares, load = row
-        outcome = Observation(shares, load, np.ones(len(load), bool), np.full(len(load), np.nan))
+        context, shares, coming, load = row
+        outcome = Observation(shares, coming, load, np.ones(len(load), bool), np.full(len(load), np.nan))
         return update(structure, model, state, context, outcome), None
 
     state = run.state
     if policy == "tracker":
-        state, _ = jax.lax.scan(learn, state, (step.contexts, shares, load), unroll=count == 1)
-    moved = jnp.hstack([(shares * step.effect).sum(axis=2).T[:, ::-1], run.moved])[:, : len(rebound)]
-    spent = run.spent + shares[:, :, structure.default + 1 :].sum(axis=(0, 2)) @ model.weight
-    after = _Run(state, moved, run.lingering * correlation**count + fresh[-1], shares[-1], spent)
+        later = np.arange(count)[:, None] + np.arange(1, structure.anticipation + 1)
+        coming = jnp.pad(shares, ((0, structure.anticipation), (0, 0), (0, 0)))[later].swapaxes(1, 2)
+        state, _ = jax.lax.scan(learn, state, (step.contexts, shares, coming, load), unroll=count == 1)
+    if structure.windows:
+        changed = jnp.abs(jnp.diff(shares, axis=0, prepend=run.shares[None])).max(axis=(1, 2)) > 0
+        events += (changed & (shares[:, :, structure.default + 1 :].sum(axis=(1, 2)) > 0)).sum()
+    after = _Run(
+        state,
+        jnp.hstack([(shares.swapaxes(0, 1) * truth.effect).sum(axis=2)[:, ::-1], run.moved])[:, : len(rebound)],
+        run.lingering * correlation**count + fresh[-1],
+        shares[-1],
+        balance,
+        run.exposure
+        + ((1 - shares[:, :, structure.default]).sum(axis=0) - count * run.exposure) / (TIRING_DAYS * slots),
+        run.density + ((jnp.abs(planned) > STEERED).sum() - count * run.density) / standing.span,
+        events,
+    )
     return after, jnp.hstack([loss[:, None], load, shares.reshape(count, -1)])
 
 
@@ -153,7 +189,7 @@ def _stretch(
     luck: Array,
     count: int,
 ) -> tuple[_Run, Array]:
-    axes = _Run(_SHARED, 0, 0, 0, 0)
+    axes = _Run(_SHARED, *[0] * 7)
     batched = jax.vmap(partial(_round, structure, policy, model, world), (None, axes, 0), (axes, 0))
 
     def advance(at: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
@@ -171,20 +207,38 @@ def _steps(world: DemandWorld, player: Player, together: int) -> _Step:
     free = first >= rows[:, :1]
     members = np.minimum(first + length, rows[:, -1:] + 1) - first
     elapsed = rows[:, -1] + 1.0 - world.start
+    unset, each = np.zeros(len(rows)), np.ones((len(rows), len(world.weight)))
     request = Request(
-        target=world.target[rows],
+        value=world.target[rows],
         kind=np.ones(rows.shape, int),
+        costs=np.zeros((*rows.shape, 2)),
         free=free,
         leader=np.maximum(first - rows[:, :1], 0),
         cap=world.limits.cap[rows],
-        held=np.zeros(len(rows)),
+        held=unset,
         commits=np.where(free, length / members, 1),
         opening=(rows < world.start + player.opening) | (player.policy == "random"),
-        draws=np.zeros(len(rows)),
-        bank=Settings(*player.model.settings).allowance * elapsed,
-        elapsed=elapsed,
+        probing=unset,
+        draws=unset,
+        lots=unset,
     )
-    return _Step(Exogenous(*(part[rows] for part in world.contexts)), request, world.baseline[rows], world.effect[rows])
+    span, windows = np.minimum(elapsed, RECENT_DAYS * len(player.model.hours)), player.structure.windows
+    standing = Standing(
+        unset,
+        each,
+        0 * each,
+        unset,
+        unset + player.holdout,
+        elapsed,
+        unset,
+        span,
+        unset + windows,
+        unset + player.max_events,
+        unset,
+    )
+    new_season = np.diff(world.season[rows[:, 0]], prepend=-1) != 0
+    contexts = Exogenous(*(part[rows] for part in world.contexts))
+    return _Step(contexts, request, standing, new_season, world.baseline[rows], world.effect[rows])
 
 
 def _play_batch(task: tuple[DemandWorld, Player, int, int, range, np.ndarray | None]) -> Played:
@@ -196,12 +250,27 @@ def _play_batch(task: tuple[DemandWorld, Player, int, int, range, np.ndarray | N
     stops = sorted({*range(0, total, size), min(opening_end, total), total})
     generators = [np.random.default_rng([seed, 1, number]) for number in numbers]
     default = np.eye(structure.tariffs)[structure.default]
-    facts = (world.noise, np.float64(world.correlation), world.rebound, np.sqrt(world.noise @ default @ default))
+    facts = (
+        world.noise,
+        np.float64(world.correlation),
+        world.rebound,
+        np.sqrt(world.noise @ default @ default),
+        world.anticipation,
+        np.float64(world.fatigue),
+    )
 
     def each(part: Any, axis: int | None) -> np.ndarray:
         return part if axis is None else np.repeat(np.asarray(part)[None], len(numbers), axis=0)
 
-    start = (np.zeros((groups, len(world.rebound))), np.zeros(groups), np.tile(default, (groups, 1)), 0.0)
+    start = (
+        np.zeros((groups, len(world.rebound))),
+        np.zeros(groups),
+        np.tile(default, (groups, 1)),
+        np.zeros((2, groups)),
+        np.zeros(groups),
+        0.0,
+        0.0,
+    )
     state = FilterState(Belief(*map(each, player.state.beliefs, _SHARED.beliefs)), player.state.smoothed)
     runs, records = _Run(state, *(each(part, 0) for part in start)), []
     with jax.enable_x64(True):

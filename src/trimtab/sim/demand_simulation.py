@@ -74,6 +74,7 @@ def simulate_tracking(
         raise InputError(
             f"spec: a simulation scores tracking, and method.goal is {spec.method.goal!r}. Remove that key."
         )
+    day_ahead = day_ahead or spec.in_windows or spec.min_notice is not None or options.anticipation > 0
     past = read_history(history, spec)
     world = fit_world(past, spec, options, seed)
     player = prepare(world, spec, preset)

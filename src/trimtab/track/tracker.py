@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from sqlite3 import Connection
 from threading import RLock
@@ -15,17 +15,21 @@ import polars as pl
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.spec import SpecSource
-from trimtab.track import outputs
-from trimtab.track.data.frames import LiveReader, TimedRows
+from trimtab.track import outputs, storage
+from trimtab.track.data.frames import CUSTOMER, TimedRows, read_instant
 from trimtab.track.data.history import read_history
-from trimtab.track.ledger.periods import PAGE, Ledger
-from trimtab.track.ledger.statefile import STATE_FILE, StateFile, StoredTracker
-from trimtab.track.models.observing import Receipt, enter_readings
+from trimtab.track.data.live import LiveReader
+from trimtab.track.ledger.periods import COUNTED, accounts
+from trimtab.track.ledger.statefile import STATE_FILE, StateFile
+from trimtab.track.models.observing import Receipt, check_covariates, enter_readings, from_meters
 from trimtab.track.models.response import TariffResponse, read_response
-from trimtab.track.models.setup import TrackerSetup, check_method, checkpoint_from_bytes, checkpoint_to_bytes
+from trimtab.track.models.setup import TrackerSetup, check_method
 from trimtab.track.models.timeline import Timeline
 from trimtab.track.planning.deciding import decide_periods
+from trimtab.track.planning.offer import offer_periods
 from trimtab.track.spec.schema import TrackSpec, load_spec
+from trimtab.track.updating import update_spec
+from trimtab.track.verification.delivery import Delivery, fading_alarms, verify_delivery
 from trimtab.track.verification.report import write_report
 
 USUAL_DAYS = 56  # eight whole weeks
@@ -38,19 +42,15 @@ class Tracker:
     used, by reason, and `notes` says what else was noticed.
     """
 
-    def __init__(self, setup: TrackerSetup, ledger: Ledger) -> None:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
         self.left_out: dict[str, int] = {}
         self.notes: list[str] = []
         self._file: StateFile | None = None
         self._seals: set[str | None] = set()  # of files that hold nothing that this tracker lacks
         self._lock = RLock()
         self._writing = False
-        self._assemble(setup, ledger)
-
-    def _assemble(self, setup: TrackerSetup, ledger: Ledger) -> None:
-        self.setup = setup
-        self._reader = LiveReader(setup.spec, setup.calendar.grid, setup.groups)
-        self.timeline = Timeline(setup, ledger)
+        self._reading: tuple[TrackerSetup, LiveReader] | None = None
 
     @classmethod
     def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> "Tracker":
@@ -58,13 +58,11 @@ class Tracker:
         spec = load_spec(spec)
         preset = check_method(spec, method, seed)
         past = read_history(history, spec)
-        setup = TrackerSetup.fit(past, spec, preset, seed)
-        ledger = setup.ledger([])
-        records = ledger.get(0, len(past.load))
-        records["covariates"], records["shares"], records["load"] = past.covariates, past.shares, past.load
-        ledger.put(0, records)
-        ledger.read_until = ledger.length
-        tracker = cls(setup, ledger)
+        setup = TrackerSetup.unfitted(past, spec, preset, seed)
+        records = setup.ledger([]).get(0, len(past.load))
+        for name in ("covariates", "shares", "reading", "load"):
+            records[name] = getattr(past, name)
+        tracker = cls(Timeline(setup.fit(records), setup.ledger([records.tobytes()])))
         tracker.left_out, tracker.notes = past.left_out, past.notes
         tracker.timeline.settle()
         return tracker
@@ -77,15 +75,23 @@ class Tracker:
         """
         file = StateFile(path)
         with file.transaction(write=rebuild) as database:
-            contents = file.read(database, checkpoints=not rebuild)
-            setup = TrackerSetup.from_bytes(contents.model, file.name)
-            tracker = cls(setup, setup.ledger(contents.pages))
-            tracker._take_checkpoints(contents, file.name)
+            tracker = cls(storage.load(file, database, checkpoints=not rebuild))
             if rebuild:
                 tracker.timeline.settle()
-                tracker._write_changes(file, database)
+                storage.store(tracker.timeline, file, database)
         tracker._file = file
         return tracker
+
+    @property
+    def setup(self) -> TrackerSetup:
+        return self.timeline.setup
+
+    @property
+    def _reader(self) -> LiveReader:
+        if self._reading is None or self._reading[0] is not self.setup:
+            setup = self.setup
+            self._reading = setup, LiveReader(setup.spec, setup.calendar.grid, setup.groups, setup.model.weight)
+        return self._reading[1]
 
     @property
     def spec(self) -> TrackSpec:
@@ -99,23 +105,67 @@ class Tracker:
     def dear_time(self) -> float:
         """The fraction of decided customer-time that is on tariffs dearer than the default."""
         with self._session(write=False):
-            return self.timeline.ledger.dear_time
+            totals = self.timeline.ledger.totals
+            return float(accounts(totals)[1, 0] @ self.setup.model.weight / max(totals[COUNTED], 1))
 
-    def decide(self, periods: Any) -> pl.DataFrame:
-        """Shares for each period, in order of time, with what is expected of them. The decisions are recorded."""
+    def decide(self, periods: Any, now: datetime | str | None = None, trust_covariates: bool = False) -> pl.DataFrame:
+        """Shares for each period, in order of time, with what is expected of them. The decisions are recorded.
+
+        `now` is the time from which `min_notice` counts. With `trust_covariates`, none is refused as implausible.
+        """
         with self._session(write=True):
             asked = self._reader.periods(periods, self.timeline.ledger.length)
-            decision = decide_periods(self.timeline, asked)
+            if not trust_covariates:
+                check_covariates(self.timeline, asked.source, asked.rows, asked.covariates, measured=False)
+            decision = decide_periods(self.timeline, asked, read_instant(now, self.spec))
             self._note(asked.source)
-            return outputs.shares_frame(self.setup, asked.rows, decision, asked.source)
+            return outputs.shares_frame(self.setup, asked, decision)
 
-    def observe(self, readings: Any) -> Receipt:
+    def forecast(self, periods: Any, now: datetime | str | None = None, trust_covariates: bool = False) -> pl.DataFrame:
+        """The baseline of each period, and how far it can be moved within the limits. Nothing is recorded."""
+        with self._session(write=False):
+            source, rows, covariates, shares = self._reader.outlook(periods, self.timeline.ledger.length)
+            if not trust_covariates:
+                check_covariates(self.timeline, source, rows, covariates, measured=False)
+            offer = offer_periods(self.timeline, rows, covariates, shares, read_instant(now, self.spec))
+            self._note(source)
+            return outputs.offer_frame(self.setup, rows, offer, source)
+
+    def observe(self, readings: Any, trust_covariates: bool = False) -> Receipt:
         """Learn from readings, which may come late, in any order, twice, or as corrections."""
         with self._session(write=True):
-            given = self._reader.readings(readings, self.timeline.ledger.length)
-            receipt = enter_readings(self.timeline, given, self.setup.history_rows)
+            timeline = self.timeline
+            given = self._reader.readings(readings, timeline.ledger.length, by_meter=bool(self.setup.listed))
+            if len(given.rows) and CUSTOMER in given.source.columns:
+                given = from_meters(timeline, given)
+            live = given.rows >= self.setup.history_rows
+            if given.covariates is not None and live.any() and not trust_covariates:
+                first, source = int(live.argmax()), given.source
+                source.stamps = source.stamps[first:]
+                check_covariates(timeline, source, given.rows[first:], given.covariates[first:], measured=True)
+            receipt = enter_readings(timeline, given)
             self._note(given.source)
             return receipt
+
+    def update(self, spec: SpecSource, customers: Any = None) -> list[str]:
+        """Take over the limits, prices and group sizes of `spec`, and say what changed. The ledger stays.
+
+        A list of `customers`, as for `assign_tariffs`, gives the groups' sizes and their opt-outs.
+        """
+        with self._session(write=True):
+            return update_spec(self.timeline, load_spec(spec), customers)
+
+    def verify(self, since: datetime | str | None = None) -> Delivery:
+        """What the steering delivered against what it promised, measured on what was withheld by lot."""
+        with self._session(write=False):
+            start, grid = read_instant(since, self.spec), self.setup.calendar.grid
+            first = 0 if start is None else max(-int((grid.origin - start) // grid.period), 0)
+            return verify_delivery(self.timeline, first, self.learned())
+
+    def alarms(self) -> list[str]:
+        """A sentence for each group and side whose response has surely faded."""
+        with self._session(write=False):
+            return fading_alarms(self.setup, self.learned())
 
     def ledger(self) -> pl.DataFrame:
         """Every period with a reading or a decision: its covariates, the shares sent, the forecast and the load."""
@@ -161,7 +211,7 @@ class Tracker:
                 file = StateFile(temporary)
                 file.create(self.setup.to_bytes())
                 with file.transaction() as database:
-                    self._write_all(file, database)
+                    self._store_all(file, database)
                 # SQLite would replay an earlier state's journal into the new one.
                 Path(f"{target}-journal").unlink(missing_ok=True)
 
@@ -175,7 +225,11 @@ class Tracker:
             file.read(database)
             if file.seal not in self._seals:
                 raise refusal
-            self._write_all(file, database)
+            self._store_all(file, database)
+
+    def _store_all(self, file: StateFile, database: Connection) -> None:
+        storage.store(self.timeline, file, database, whole=True)
+        self._seals.add(file.seal)
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
@@ -188,11 +242,11 @@ class Tracker:
             try:
                 with file.transaction(write) as database:
                     if not file.is_current(database):
-                        self._reload(file, database)
+                        self.timeline = storage.load(file, database)
                     self._writing = True
                     yield
-                    if write or self.timeline.ledger.changed:
-                        self._write_changes(file, database)
+                    if write or self.timeline.ledger.changed or self.timeline.rewritten:
+                        storage.store(self.timeline, file, database)
             except BaseException:
                 file.seal = None  # what is in memory may be ahead of the file
                 raise
@@ -204,28 +258,3 @@ class Tracker:
 
     def _note(self, source: TimedRows) -> None:
         self.left_out, self.notes = dict(source.left_out), source.notes
-
-    def _reload(self, file: StateFile, database: Connection) -> None:
-        contents = file.read(database)
-        setup = TrackerSetup.from_bytes(contents.model, file.name)
-        self._assemble(setup, setup.ledger(contents.pages))
-        self._take_checkpoints(contents, file.name)
-
-    def _take_checkpoints(self, contents: StoredTracker, name: str) -> None:
-        self.timeline.checkpoints = {
-            row: checkpoint_from_bytes(data, name) for row, data in contents.checkpoints.items()
-        }
-
-    def _write(self, file: StateFile, database: Connection, pages: Any, fresh: set[int]) -> None:
-        rows, states = self.timeline.ledger.rows, self.timeline.checkpoints
-        data = {page: rows[page * PAGE : (page + 1) * PAGE].tobytes() for page in sorted(pages)}
-        file.write(database, data, set(states), fresh, lambda row: checkpoint_to_bytes(states[row]))
-
-    def _write_all(self, file: StateFile, database: Connection) -> None:
-        self._write(file, database, range(-(-self.timeline.ledger.length // PAGE)), set(self.timeline.checkpoints))
-        self._seals.add(file.seal)
-
-    def _write_changes(self, file: StateFile, database: Connection) -> None:
-        timeline = self.timeline
-        self._write(file, database, timeline.ledger.changed, timeline.unsaved)
-        timeline.ledger.changed, timeline.unsaved = set(), set()

@@ -91,13 +91,17 @@ def test_bad_input(tracker, hours):
 @given(st.integers(2, 6), st.integers(1, 60), st.integers(0, 20), st.integers(0, 2**32))
 def test_any_shares_are_dealt_within_their_limits_and_in_turn(tariffs, willing, opted_out, seed):
     rng = np.random.default_rng(seed)
-    default, shares = rng.integers(tariffs), rng.dirichlet(np.full(tariffs, 0.4), 20)
-    counts = rotation.head_counts(shares, default, willing + opted_out, willing)
-    assert np.all(counts <= shares * (willing + opted_out) + 1e-5)
-    turns = rotation.turns_before(counts[:, default + 1 :].sum(axis=1), np.ones(20, int))
+    default, everyone = rng.integers(tariffs), np.ones(willing, bool)
+    totals = np.zeros((4, willing))
+    totals[:2] = np.inf
+    turns = rotation.Rotation(default, totals, rng.random(willing))
     dear = np.zeros(willing, int)
-    for count, turn in zip(counts, turns, strict=True):
-        dealt = rotation.deal(count, default, willing, turn, rng.integers(999), rng.integers(999))
-        assert np.array_equal(np.delete(np.bincount(dealt, minlength=tariffs), default), np.delete(count, default))
+    for shares in rng.dirichlet(np.full(tariffs, 0.4), 20):
+        counts, dealt = rotation.head_counts(shares, default, willing + opted_out, willing), np.full(willing, default)
+        assert np.all(counts <= shares * (willing + opted_out) + 1e-5)
+        for tariff in np.flatnonzero(counts)[::-1]:
+            turns.deal(dealt, tariff, counts[tariff], everyone, 1, 0.0)
+        turns.charge(dealt, False, 1, np.zeros(tariffs))
+        assert np.array_equal(np.delete(np.bincount(dealt, minlength=tariffs), default), np.delete(counts, default))
         dear += dealt > default
         assert np.ptp(dear) <= 1

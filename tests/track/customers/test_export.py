@@ -21,7 +21,7 @@ def events(cli, state, hours, tmp_path):
     high = [0.3] * 12 + [0.0] * 11
     shares = pl.DataFrame({"time": times, "Low": 0.1, "High": high}).with_columns(Normal=0.9 - pl.col("High"))
     write_csv(shares, tmp_path / "shares.csv")
-    names = ["=1+1", "007", *(f"c{n}" for n in range(3998))]
+    names = ["-1", "007", *(f"c{n}" for n in range(3998))]
     pl.DataFrame({"Customer": names, "Opt out": ["", "Yes"] * 2000}).write_csv(tmp_path / "people.csv", separator=";")
     where = ["--state", state, "--out"]
     done = cli(
@@ -47,7 +47,7 @@ def test_every_customer_gets_the_prices_that_were_assigned(events, tmp_path):
         sent |= dict.fromkeys(event["targets"], prices)
     table = pl.read_csv(tmp_path / "a.csv", infer_schema=False)
     times = [datetime.datetime.fromisoformat(title) for title in table.columns[1:]]
-    assert table["customer"][0] == "'=1+1"
+    assert table["customer"][1] == "007"
     assert sent == {
         name.lstrip("'"): dict(zip(times, map(POUNDS.get, row), strict=True)) for name, *row in table.rows()
     }
@@ -72,7 +72,10 @@ def test_bad_input(tracker):
     table = pl.DataFrame({"customer": ["a", "b"], "2024-10-25T00:00Z": ["Low", "High"]})
     cases = [
         (table, {"program": "my program"}, "program id"),
-        (table, {"currency": "pence"}, "three capitals"),
+        (table, {"currency": "pence"}, "ISO 4217"),
+        (table, {"currency": "GBX"}, "ISO 4217"),
+        (table, {"scale": None}, "looks like pence"),
+        (table.with_columns(pl.nth(0) + ".1"), {}, "servers reject"),
         (table, {"scale": 0}, "above zero"),
         (table.select("customer"), {}, "headed by a time"),
         (table.with_columns(pl.nth(1).replace("High", None)), {}, "'b' has no tariff"),
@@ -81,4 +84,15 @@ def test_bad_input(tracker):
     ]
     for source, options, message in cases:
         with pytest.raises(InputError, match=message):
-            export_events(source, tracker, **{"program": "p"} | options)
+            export_events(source, tracker, **{"program": "p", "scale": 0.01} | options)
+
+
+def test_a_later_export_outranks_an_earlier_one_and_a_repeat_is_the_same(tracker):
+    table = pl.DataFrame({"customer": ["a"], "2024-10-25T00:00Z": ["High"]})
+    first, same, later = (
+        export_events(each, tracker, "p", scale=0.01).events[0]
+        for each in (table, table, table.with_columns(pl.nth(1).replace("High", "Low")))
+    )
+    assert first == same
+    assert later["priority"] < first["priority"]
+    assert later["eventName"] != first["eventName"]

@@ -66,7 +66,7 @@ def test_load_that_reacts_before_its_tariff_is_noticed(delay, warned):
         (lambda frame: frame.head(1), "must divide a day"),
         (lambda frame: frame[::7], "must divide a day"),
         (lambda frame: frame.with_columns(kwh=pl.lit(None, pl.Float64)), "every row was left out"),
-        (lambda frame: pl.concat([frame, frame[:1].with_columns(pl.col("time").dt.offset_by("-9y"))]), "2014-01-02"),
+        (lambda frame: pl.concat([frame, frame.with_columns(pl.col("time").dt.offset_by("-9y"))]), "from the rest"),
     ],
 )
 def test_histories_that_cannot_serve(spoil, message):

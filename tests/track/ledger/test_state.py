@@ -91,7 +91,8 @@ def test_save_replaces_only_what_it_would_not_lose(tmp_path):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "format version 2.*Upgrade"),
+        ("PRAGMA user_version = 3", "format version 3.*Upgrade"),
+        ("PRAGMA user_version = 2", "altered"),
         ("PRAGMA application_id = 0", "not a Trimtab"),
         ("UPDATE ledger SET data = zeroblob(length(data))", "altered"),
         ("UPDATE ledger SET page = page + 7", "altered"),

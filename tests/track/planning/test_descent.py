@@ -19,19 +19,13 @@ def _choose(effect, noise, rebound, gap, cost):
     count = len(gap)
     carried, impulse_response = rebound_response(rebound, 0 * rebound, count)
     form, none, every = noise[None, None] * np.ones((1, count, 1, 1)), np.zeros((1, count)), np.ones(count, bool)
-    forecast = Forecast(none, effect[None], 0 * effect[None], carried[None], impulse_response[None], form, form)
-    table, cap = np.zeros((count, 1, 3)), jax.numpy.ones((count, 3))
-    request = Request(gap, every, every, np.arange(count), cap, table, every * 1.0, ~every, table, 0.0, 0.0)
-    problem = Problem(
-        SquaredError(gap, every * 1.0),
-        every,
-        np.eye(count, dtype=bool),
-        cap,
-        np.ones(1),
-        table + cost[None, None],
-        table,
-    )
-    return descent.chooser(LAYOUT, forecast, request, problem)(0.0)[:, 0]
+    edges = np.zeros((1, count, 0, 3)), np.zeros((1, 0)), np.zeros((1, 0, 3)), np.zeros(1)
+    linear = none, effect[None], 0 * effect[None], carried[None], impulse_response[None]
+    table, same = np.zeros((count, 1, 3)), np.eye(count, dtype=bool)
+    request = Request(*[None] * len(Request._fields))._replace(free=every, leader=np.arange(count), held=table)
+    loss, bank = SquaredError(gap, every * 1.0), np.zeros((1, 1))
+    problem = Problem(loss, every, same, jax.numpy.ones_like(table), np.ones(1), table + cost[None, None], table[None], bank)
+    return descent.choose(LAYOUT, Forecast(*linear, *edges, form, form), request, problem, bank)[:, 0]
 
 
 def choose(*problem):
@@ -70,7 +64,7 @@ def test_the_merit_order_fills_the_strongest_first_and_keeps_the_caps():
     effect = np.array([[0, -1.0, -2.0], [0, -4.0, -3.0]])
     start, step = map(
         np.asarray,
-        allocation_path.merit_order(Structure("dynamic", "probing", 3, 0, False), np.array([1, 0.75, 0.5]), effect),
+        allocation_path.merit_order(Structure("dynamic", "probing", 3, 0, False), np.tile([1, 0.75, 0.5], (2, 1)), effect),
     )
     order = np.argsort(-start[:, :, 0].sum(axis=1))
     assert (start + step)[order].tolist() == [

@@ -1,33 +1,45 @@
 """From shares to a tariff for each customer."""
 
 import os
-import re
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.limits import MAX_COLUMNS
-from trimtab.io.tables.names import quote
-from trimtab.io.tables.read import Column, Table, read_header, read_table
+from trimtab.io.tables.read import Column
 from trimtab.io.tables.times import looks_like_time
 from trimtab.io.tables.write import table_kind, write_csv
-from trimtab.track.customers import rotation
-from trimtab.track.data.frames import given_shares, place, read_rows
-from trimtab.track.models.timeline import Tracked
-from trimtab.track.spec.clock import block_starts, label
-from trimtab.track.spec.schema import DAY, TrackSpec
+from trimtab.io.zones import iso_text
+from trimtab.track.customers import accounts
+from trimtab.track.customers.dealing import deal
+from trimtab.track.customers.people import CustomerList, read_customers
+from trimtab.track.data.frames import CUSTOMER, TimedRows, given_shares, place, read_instant, read_rows, stamp_column
+from trimtab.track.ledger import budgets
+from trimtab.track.ledger.roster import Roster, identify
+from trimtab.track.models.timeline import Timeline
+from trimtab.track.planning import limits
+from trimtab.track.planning.deciding import days_of
 
-CUSTOMER, OPT_OUT = "customer", "opt_out"
 MOST_CELLS = 2_000_000_000  # customers times periods
-_YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0")
-_SAME_SHARE = 1e-6
+OPEN_DAYS = 2  # before the last reading, in which tariffs can still be assigned again
+NOTICEABLE = 0.01  # a share that is further than this from what was asked is worth a note
+
+
+class Tracked(Protocol):
+    """A tracker, as the layers below it see it."""
+
+    timeline: Timeline
+
+    def transaction(self, write: bool = True) -> AbstractContextManager[None]: ...
 
 
 @dataclass(frozen=True)
@@ -43,17 +55,21 @@ class Assignment:
 
     def write(self, path: str | os.PathLike[str], sent: str | os.PathLike[str] | None = None) -> None:
         """Write `table`, as Parquet if the name says so and otherwise as CSV, and `shares` to `sent` if given."""
-        earlier = table_kind("assignment", self._is_alike)
-        with new_file(path, earlier) as temporary:
-            if Path(path).suffix.lower() == ".parquet":
-                self.table.write_parquet(temporary)
-            else:
-                write_csv(self.table, temporary)
-            if sent is not None:
-                if Path(sent).resolve() == Path(path).resolve():
-                    raise InputError(f"{sent}: the assignment and its shares need a file each. Name another.")
-                same_columns = table_kind("table of sent shares", lambda row: list(row) == self.shares.columns)
-                write_csv(self.shares, sent, same_columns)
+        with ExitStack() as files:
+            self.stage(files, path, sent)
+
+    def stage(self, files: ExitStack, path: str | os.PathLike[str], sent: str | os.PathLike[str] | None) -> None:
+        """As `write`, but the files appear only once `files` closes without an error."""
+        if sent is not None:
+            if Path(sent).resolve() == Path(path).resolve():
+                raise InputError(f"{sent}: the assignment and its shares need a file each. Name another.")
+            same_columns = table_kind("table of sent shares", lambda row: list(row) == self.shares.columns)
+            write_csv(self.shares, files.enter_context(new_file(sent, same_columns)))
+        temporary = files.enter_context(new_file(path, table_kind("assignment", self._is_alike)))
+        if Path(path).suffix.lower() == ".parquet":
+            self.table.write_parquet(temporary)
+        else:
+            write_csv(self.table, temporary)
 
     def _is_alike(self, row: dict[str, str]) -> bool:
         first, *periods = row
@@ -61,137 +77,182 @@ class Assignment:
         return first == CUSTOMER and bool(periods) and all(looks_like_time(at) and row[at] in tariffs for at in periods)
 
 
-@dataclass(frozen=True)
-class _Blocks:
-    """Every block since the history ended, up to the last that is asked for."""
-
-    shares: Float[np.ndarray, "blocks groups tariffs"]
-    lengths: Int[np.ndarray, " blocks"]
-    stamps: Int[np.ndarray, " periods"]  # of the asked periods, in seconds, stamped as the spec says
-    of_period: Int[np.ndarray, " periods"]
-
-
-def assign_tariffs(shares: Any, customers: Any, tracker: Tracked, seed: int = 0) -> Assignment:
-    """Give each customer a tariff for each period of `shares`. Both tables are paths or frames.
+def assign_tariffs(
+    shares: Any, customers: Any, tracker: Tracked, seed: int = 0, now: datetime | str | None = None
+) -> Assignment:
+    """Give each customer a tariff for each period of `shares`, and record it. Both tables are paths or frames.
 
     `customers` has the column `customer`, the spec's group column if it has one, and optionally `opt_out`.
-    Turns carry on from the tracker's earlier decisions, so keep the same seed from day to day.
+    `now` is the time from which `min_notice` counts.
     """
-    spec, groups = tracker.timeline.setup.spec, tracker.timeline.setup.groups
-    people = _read_customers(customers, spec, groups)
-    left_out, notes = Counter(people.left_out), list(people.notes)
-    blocks = _read_blocks(shares, tracker, left_out, notes)
-    frame, periods = people.frame, len(blocks.stamps)
-    if periods >= MAX_COLUMNS or periods * len(frame) > MOST_CELLS:
-        raise InputError(
-            f"{people.name}: {len(frame):,} customers for {periods:,} periods are too many: the limits are "
-            f"{MAX_COLUMNS - 1:,} periods and {MOST_CELLS:,} cells. Assign fewer days at once."
+    with tracker.transaction():
+        timeline = tracker.timeline
+        setup, spec = timeline.setup, timeline.setup.spec
+        people = read_customers(customers, spec, setup.groups)
+        roster = (
+            Roster.from_bytes(timeline.roster)
+            if timeline.roster
+            else Roster.empty(setup.history_rows, len(setup.sizes), len(spec.tariffs))
         )
-    willing = ~frame[OPT_OUT].is_in(_YES).fill_null(False).to_numpy() if OPT_OUT in frame else np.ones(len(frame), bool)
-    group = frame[spec.group].cast(pl.Enum(groups)).to_physical().to_numpy() if spec.group else np.zeros(len(frame))
-    order = rotation.ring_order(frame[CUSTOMER].to_list(), seed)
-    tariffs = np.full((periods, len(frame)), spec.default_index, np.uint8)
-    given = np.zeros((periods, max(len(groups), 1), len(spec.tariffs)))
-    for number in range(given.shape[1]):
-        everyone = int(np.count_nonzero(group == number))
-        if not everyone:
-            raise InputError(f"{people.name}: no customer is in group {quote(groups[number])}. List every customer.")
-        ring = order[((group == number) & willing)[order]]
-        counts = _deal_group(tariffs, ring, everyone, blocks, number, spec.default_index, seed)
-        given[:, number] = counts / everyone
-        given[:, number, spec.default_index] = 1 - counts.sum(axis=1) / everyone
-    if (gap := np.abs(given - blocks.shares[blocks.of_period]).max()) > 0.01:
-        notes.append(
-            f"Opt-outs, or whole customers, leave a share up to {gap:.1%} from what was asked. "
-            "Send the shares that were really given with the readings."
-        )
-    times = pl.Series(spec.time, blocks.stamps * 10**6).cast(pl.Datetime("us", "UTC"))
-    names = pl.Series(spec.tariffs, dtype=pl.Enum(spec.tariffs))
-    titles = times.dt.convert_time_zone(spec.local_zone).dt.to_string("%Y-%m-%dT%H:%M:%S%:z")
-    table = pl.DataFrame(
-        [frame[CUSTOMER], *(names.gather(row).alias(title) for title, row in zip(titles, tariffs, strict=True))]
-    )
-    real = {spec.time: times.gather(np.arange(periods).repeat(given.shape[1]))}
-    real |= {spec.group: pl.Series(groups * periods)} if spec.group else {}
-    real |= {name: pl.Series(given[..., at].ravel()) for at, name in enumerate(spec.tariffs)}
-    dear_hours = sum((row > spec.default_index for row in tariffs), np.zeros(len(frame)))[willing]
-    dear_hours *= tracker.timeline.calendar.grid.period / 3600
-    return Assignment(table, pl.DataFrame(real), int((~willing).sum()), dear_hours, dict(left_out), notes)
+        source, rows, asked = _read_shares(shares, timeline, roster)
+        if len(rows) >= MAX_COLUMNS or len(rows) * len(people.group) > MOST_CELLS:
+            raise InputError(
+                f"{people.table.name}: {len(people.group):,} customers for {len(rows):,} periods are too many: the "
+                f"limits are {MAX_COLUMNS - 1:,} periods and {MOST_CELLS:,} cells. Assign fewer days at once."
+            )
+        late = rows < limits.first_with_notice(timeline, int(rows[-1]), read_instant(now, spec))
+        if late.any():
+            source.notes.append(
+                f"{late.sum():,} periods begin within min_notice, so customers keep the tariffs that they had."
+            )
+        tariffs = _assign(timeline, roster, people, rows, asked, late, seed)
+        given = _record(timeline, roster, people, rows, tariffs)
+        if (gap := np.abs(given - asked)[~late].max(initial=0)) > NOTICEABLE:
+            source.notes.append(
+                f"Opt-outs, whole customers or their own limits leave a share up to {gap:.1%} from what was asked. "
+                "The ledger has the shares that were really given."
+            )
+        return _tables(timeline, people, source, rows, tariffs, given)
 
 
-def _read_customers(source: Any, spec: TrackSpec, groups: list[str]) -> Table[pl.DataFrame]:
-    columns = [Column(CUSTOMER, "text"), Column(OPT_OUT, "text", False, _YES + _NO)]
-    columns += [Column(spec.group, "text", True, groups)] if spec.group else []
-    table = read_table(source, columns, spec, key=[CUSTOMER], name="the customers")
-    if OPT_OUT not in table.frame:
-        for title in read_header(source, spec, columns):
-            if re.search(r"opt(ed|s)?[ _-]?(out|in)|consent", title, re.IGNORECASE):
-                raise InputError(
-                    f"{table.name}: column {quote(title)} looks like opt-outs, which would be ignored. "
-                    f"Call it {OPT_OUT!r}, with 'yes' for those who stay on the default tariff."
-                )
-    if spec.group and len(lost := table.frame.filter(pl.col(spec.group).is_null())):
-        raise InputError(f"{table.name}: customer {quote(lost[CUSTOMER][0])} has no {spec.group!r}. Fill it in.")
-    return table
-
-
-def _read_blocks(source: Any, tracker: Tracked, left_out: Counter[str], notes: list[str]) -> _Blocks:
-    """The tracker's own decisions, overlaid with the shares that are asked for."""
-    spec, setup = tracker.timeline.setup.spec, tracker.timeline.setup
-    grid, first = setup.calendar.grid, setup.history_rows
+def _read_shares(given: Any, timeline: Timeline, roster: Roster) -> tuple[TimedRows, np.ndarray, np.ndarray]:
+    """The rows and their shares, which must keep every limit."""
+    setup, spec = timeline.setup, timeline.setup.spec
     columns = [Column(spec.time, "time"), *(Column(name, "number") for name in spec.tariffs)]
     columns += [Column(spec.group, "text", True, setup.groups)] if spec.group else []
-    rows = read_rows(source, columns, spec, [each.name for each in columns if each.kind != "number"])
-    left_out.update(rows.left_out)
-    notes += rows.notes
-    asked = given_shares(rows, spec)
-    assert asked is not None
-    rows.refuse(np.isnan(asked[:, 0]), "it has no shares. Fill them in.")
-    numbers = place(rows, spec, grid, tracker.timeline.ledger.length) - first
-    rows.refuse(numbers < 0, "it lies within the tracker's history. Correct the date.")
-    periods, period, present = np.unique(numbers, return_inverse=True, return_counts=True)
-    rows.refuse(present[period] < len(setup.sizes), "some groups have no row for this time. Add them.")
-    group = rows.columns[spec.group].astype(int) if spec.group else 0
+    source = read_rows(given, columns, spec, [each.name for each in columns if each.kind != "number"])
+    named = given_shares(source, spec)
+    assert named is not None
+    source.refuse(np.isnan(named[:, 0]), "it has no shares. Fill them in.")
+    numbers = place(source, spec, setup.calendar.grid, timeline.ledger.length)
+    source.refuse(numbers < setup.history_rows, "it lies within the tracker's history. Correct the date.")
+    source.refuse(
+        numbers < roster.settled, "it is long past, and customers' accounts of it are closed. Remove the row."
+    )
+    rows, first, period, present = np.unique(numbers, return_index=True, return_inverse=True, return_counts=True)
+    source.refuse(present[period] < len(setup.sizes), "some groups have no row for this time. Add them.")
+    asked = np.zeros((len(rows), len(setup.sizes), len(spec.tariffs)))
+    asked[period, source.columns[spec.group].astype(int) if spec.group else 0] = named
+    source.stamps = source.stamps[first]
 
-    ahead = 2 * DAY // grid.period  # to see the whole length of the last block
-    times = grid.times(first + np.arange(periods[-1] + 1 + ahead))
-    least = int(spec.least_duration.total_seconds()) if spec.least_duration else 0
-    starts = block_starts(times, spec.local_zone, grid.period, least)
-    _, opening, block, lengths = np.unique(starts, return_index=True, return_inverse=True, return_counts=True)
-    shares = tracker.timeline.ledger.get(first, first + len(times))["shares"].astype(float)
-    if differing := np.count_nonzero(np.abs(shares[numbers, group] - asked).max(axis=1) > _SAME_SHARE):
-        notes.append(
-            f"{differing:,} rows of {rows.name} are not what the tracker decided. Send them with the readings."
-        )
-    shares[numbers, group] = asked
-    # A block that is entered midway is held to its opening as the ledger has it.
-    moved = np.abs(asked - shares[opening[block[numbers]], group]).max(axis=1) > _SAME_SHARE
-    if moved.any():
-        rows.refuse(
-            moved,
-            f"its shares differ from those at {label(starts[numbers[moved.argmax()]])}, but min_duration = "
-            f"{spec.min_duration!r} holds a tariff from then on. Give a block one set of shares.",
-        )
-    stamps = times[periods] + grid.period * (spec.stamp == "end")
-    return _Blocks(shares[opening], lengths, stamps, block[periods])
+    known = setup.calendar.limits(int(rows[0]), int(rows[-1]) + 1)
+    begin, end = max(int(known.first[0]), 0), int(known.first[-1] + known.length[-1])
+    records = timeline.ledger.get(max(begin - 1, 0), end + 1)[min(begin, 1) : -1]
+    meant, open_rows = records["shares"].copy(), (begin <= roster.rows) & (roster.rows < end)
+    meant[roster.rows[open_rows] - begin] = roster.asked[open_rows]
+    meant[rows - begin], opening = asked, np.maximum(known.first[rows - rows[0]], 0) - begin
+    source.refuse(
+        np.abs(asked - meant[opening]).max(axis=(1, 2)) > limits.SAME_SHARE,
+        f"its shares are not those with which its block begins, but min_duration = {spec.min_duration!r} holds a "
+        "tariff for the whole block. Give a block one set of shares.",
+    )
+    for wrong, cause in limits.breaches(timeline, begin, meant, rows - begin):
+        source.refuse(wrong, f"{cause}. Assign what `decide` gives, or change the limit with `track update`.")
+    decided = records["decided"][rows - begin]
+    if differing := np.count_nonzero(~(np.abs(decided - asked).max(axis=(1, 2)) <= limits.ROUNDING)):
+        _refuse_overdraft(timeline, source, rows, asked)
+        source.notes.append(f"{differing:,} periods of {source.name} are not what the tracker decided.")
+    off = timeline.structure.side != 0
+    asked[:, :, off] = np.minimum(asked, known.cap[rows - rows[0], None])[:, :, off]
+    return source, rows, asked
 
 
-def _deal_group(
-    tariffs: Int[np.ndarray, "periods customers"],
-    ring: Int[np.ndarray, " willing"],
-    everyone: int,
-    blocks: _Blocks,
-    group: int,
-    default: int,
+def _refuse_overdraft(timeline: Timeline, source: TimedRows, rows: np.ndarray, asked: np.ndarray) -> None:
+    setup, scratch = timeline.setup, timeline.scratch()
+    for day in days_of(timeline, rows):
+        begin, at = int(rows[day][0]), rows[day] - rows[day][0]
+        records = scratch.ledger.get(begin, begin + int(at[-1]) + 1)
+        bank, own = limits.bank(scratch, begin, records, at)[0], records[at]
+        own["shares"] = asked[day]
+        budgets.book(setup.spec, own, setup.model.size, setup.willing)
+        change = budgets.balance(own["tally"]).sum(axis=0)
+        slack = limits.ROUNDING * len(at) * np.array([[1], [np.ptp(setup.model.prices)]])
+        over = (np.maximum(bank, 0) + change < -slack) & np.array([[setup.spec.max_dear_time < 1], [True]])
+        for groups, key in zip(over, ("max_dear_time", "max_bill_rise"), strict=True):
+            dear = np.zeros(len(rows), bool)
+            dear[day] = (asked[day][:, groups][:, :, timeline.structure.side < 0] > 0).any(axis=(1, 2))
+            source.refuse(
+                dear,
+                f"its dear tariffs take more than {key} = {getattr(setup.spec, key)} has earned by the end of that "
+                "day. Assign what `decide` gives, or change the limit with `track update`.",
+            )
+        records[at] = own
+        scratch.ledger.put(begin, records)
+
+
+def _assign(
+    timeline: Timeline,
+    roster: Roster,
+    people: CustomerList,
+    rows: np.ndarray,
+    asked: np.ndarray,
+    late: np.ndarray,
     seed: int,
-) -> Int[np.ndarray, "periods tariffs"]:
-    """Fill in one group's tariffs, and return how many of it are moved to each."""
-    counts = rotation.head_counts(blocks.shares[:, group], default, everyone, len(ring))
-    dear = rotation.turns_before(counts[:, default + 1 :].sum(axis=1), blocks.lengths)
-    cheap = rotation.turns_before(counts[:, :default].sum(axis=1), blocks.lengths)
-    for block in np.unique(blocks.of_period):
-        draw = int(np.random.default_rng([seed, block]).integers(1 << 62))
-        dealt = rotation.deal(counts[block], default, len(ring), dear[block], cheap[block], draw)
-        for period in np.flatnonzero(blocks.of_period == block):
-            tariffs[period, ring] = dealt
-    return counts[blocks.of_period]
+) -> np.ndarray:
+    """The tariff of each listed customer in each row. The rows enter the roster and the budget."""
+    setup, default, begin = timeline.setup, timeline.structure.default, int(rows[0])
+    places = accounts.enrol(roster, identify(people.table.frame[CUSTOMER].to_list()), people.group, begin, default)
+    accounts.settle(timeline, roster, min(begin, timeline.ledger.read_until) - OPEN_DAYS * setup.calendar.grid.per_day)
+    records = timeline.ledger.get(begin, int(rows[-1]) + 1)
+    own = records[rows - begin]
+    budgets.book(setup.spec, own, setup.model.size, people.willing_share)
+    records[rows - begin] = own
+    timeline.ledger.put(begin, records)
+
+    new = np.setdiff1d(rows, roster.rows)
+    at = np.searchsorted(roster.rows, new)
+    roster.rows, roster.tariffs = np.insert(roster.rows, at, new), np.insert(roster.tariffs, at, default, axis=0)
+    roster.asked = np.insert(roster.asked, at, timeline.structure.side == 0, axis=0)
+    held = np.searchsorted(roster.rows, rows)
+    roster.asked[held[~late]] = asked[~late]
+    willing = np.zeros(len(roster.ids), bool)
+    willing[places] = people.willing
+    if not late.all():
+        deal(timeline, roster, rows[~late], willing, seed)
+    return np.stack([roster.tariffs[at][places] for at in held])
+
+
+def _record(
+    timeline: Timeline, roster: Roster, people: CustomerList, rows: np.ndarray, tariffs: np.ndarray
+) -> np.ndarray:
+    """Enter the shares that were really given, and return them."""
+    setup, begin, count = timeline.setup, int(rows[0]), len(timeline.setup.spec.tariffs)
+    cell = people.group.astype(np.intp) * count
+    heads = np.stack([np.bincount(cell + row, minlength=len(people.sizes) * count) for row in tariffs])
+    records = timeline.ledger.get(begin, int(rows[-1]) + 1)
+    own = records[rows - begin]
+    own["shares"] = heads.reshape(len(rows), -1, count) / people.sizes[:, None]
+    own["announced"] = np.where(np.isnan(own["announced"]), timeline.ledger.read_until, own["announced"])
+    budgets.spend(setup.spec, own, setup.model.size)
+    records[rows - begin] = own
+    timeline.put(begin, records)
+    timeline.roster = roster.to_bytes()
+    timeline.rewritten.add("roster")
+    if setup.listed != len(people.group) or not np.array_equal(setup.willing, people.willing_share):
+        timeline.replace_setup(replace(setup, willing=people.willing_share, listed=len(people.group)), relearn=False)
+    return own["shares"]
+
+
+def _tables(
+    timeline: Timeline,
+    people: CustomerList,
+    source: TimedRows,
+    rows: np.ndarray,
+    tariffs: np.ndarray,
+    given: np.ndarray,
+) -> Assignment:
+    spec, grid, groups = timeline.setup.spec, timeline.calendar.grid, timeline.setup.groups
+    titles = pl.select(iso_text(pl.lit(stamp_column(spec, grid, rows, None)), spec.local_zone)).to_series()
+    names = pl.Series(spec.tariffs, dtype=pl.Enum(spec.tariffs))
+    columns = (names.gather(row).alias(title) for title, row in zip(titles, tariffs, strict=True))
+    real = {spec.time: stamp_column(spec, grid, rows.repeat(given.shape[1]), source.time_type)}
+    real |= {spec.group: pl.Series(groups * len(rows))} if spec.group else {}
+    real |= {name: pl.Series(given[..., at].ravel()) for at, name in enumerate(spec.tariffs)}
+    return Assignment(
+        pl.DataFrame([people.table.frame[CUSTOMER], *columns]),
+        pl.DataFrame(real),
+        int(np.count_nonzero(~people.willing)),
+        (tariffs > spec.default_index).sum(axis=0, dtype=np.int32)[people.willing] * grid.period / 3600,
+        dict(Counter(people.table.left_out) + Counter(source.left_out)),
+        [*people.table.notes, *source.notes],
+    )

@@ -1,9 +1,10 @@
 """From a tariff for each customer to OpenADR price events."""
 
+import hashlib
 import json
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from trimtab.io.store.atomic import FileKind, write_json
 from trimtab.io.tables.names import fold, quote
 from trimtab.io.tables.read import Column, read_header, read_table
 from trimtab.track.customers import openadr
-from trimtab.track.customers.assign import CUSTOMER, Assignment
-from trimtab.track.data.frames import place, read_rows
-from trimtab.track.models.timeline import Tracked
+from trimtab.track.customers.assign import Assignment, Tracked
+from trimtab.track.data.frames import CUSTOMER, place, read_rows
 
 TARGETS_PER_EVENT = 1000  # keeps a request small enough for a server to take
+DEAREST = 2.5  # per kWh: no usual tariff in pounds, euros or dollars is above it
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,21 @@ def _holds_events(path: Path) -> bool:
 
 
 def export_events(
-    assignment: Any, tracker: Tracked, program: str, currency: str | None = None, scale: float = 1.0
+    assignment: Any, tracker: Tracked, program: str, currency: str | None = None, scale: float | None = None
 ) -> Events:
-    """OpenADR 3.1 events for an `Assignment`, or its table or file, with the spec's prices times `scale`."""
+    """OpenADR 3.1 events for an `Assignment`, or its table or file, with the spec's prices times `scale`.
+
+    The tracker counts its exports, so that the events of each outrank all earlier ones.
+    """
     spec, grid = tracker.timeline.setup.spec, tracker.timeline.setup.calendar.grid
     if spec.prices is None:
-        raise InputError("The tracker's spec has no `prices`, which events need. Start one from a spec that has them.")
+        raise InputError("The tracker's spec has no `prices`, which events need. Add them with `trimtab track update`.")
+    if scale is None and (usual := spec.prices[spec.default_index]) > DEAREST:
+        raise InputError(
+            f"{spec.default} costs {usual:g}, which looks like pence or cents, and events are in whole units of the "
+            "currency per kWh. Give a scale: 0.01 for pence to pounds, or 1 if the prices are right as they are."
+        )
+    scale = 1.0 if scale is None else scale
     if not (math.isfinite(scale) and scale > 0):
         raise InputError(f"The scale of prices is {scale}. Give one above zero, such as 0.01 for pence to pounds.")
     openadr.check_names(program, currency)
@@ -69,6 +79,12 @@ def export_events(
             "the most for a target of OpenADR. Shorten it."
         )
 
+    if len(odd := table.frame.filter(~pl.col(CUSTOMER).str.contains(f"^{openadr.NAME}+$"))):
+        raise InputError(
+            f"{table.name}: customer {quote(odd[CUSTOMER][0])} has other characters than letters, digits, _ and -, "
+            "which common OpenADR servers reject in a target. Use the ids that the server knows."
+        )
+
     header = pl.DataFrame({"time": titles, "title": titles})
     times = read_rows(header, [Column("time", "time"), Column("title", "text")], spec, ["time"])
     times.name = table.name
@@ -81,4 +97,15 @@ def export_events(
         for first in range(0, len(customers), TARGETS_PER_EVENT):
             targets = customers[first : first + TARGETS_PER_EVENT]
             events.append(openadr.price_event(program, len(events) + 1, targets, intervals, currency))
+    revision = _revision(tracker, hashlib.sha256(json.dumps(events).encode()).hexdigest())
+    events = [openadr.ranked(event, revision) for event in events]
     return Events(events, prices, table.left_out | dict(times.left_out))
+
+
+def _revision(tracker: Tracked, digest: str) -> int:
+    """The same events again keep their number."""
+    with tracker.transaction():
+        timeline, setup = tracker.timeline, tracker.timeline.setup
+        if digest != setup.last_export:
+            timeline.replace_setup(replace(setup, exports=setup.exports + 1, last_export=digest), relearn=False)
+        return timeline.setup.exports

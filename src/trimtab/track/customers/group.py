@@ -15,7 +15,7 @@ from trimtab.io.store.atomic import new_folder
 from trimtab.io.tables.spec import SpecSource, check_spec
 from trimtab.io.tables.write import write_csv
 from trimtab.track.customers import grouping
-from trimtab.track.customers.assign import CUSTOMER
+from trimtab.track.data.frames import CUSTOMER
 from trimtab.track.data.history import MOST_GROUPS
 from trimtab.track.data.meters import Meters, read_meters
 from trimtab.track.spec.clock import local_times

@@ -9,13 +9,24 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import quote
 
 LONGEST_TARGET = 128
+NAME = "[a-zA-Z0-9_-]"
+LOWEST_PRIORITY = 1_000_000  # a smaller number outranks a larger, and 0 is left for the operator's emergencies
+# ISO 4217's currencies in use, without funds and metals.
+CURRENCIES = """
+AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF CHF CLP CNY
+COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS GIP GMD GNF GTQ GYD HKD HNL HTG HUF IDR ILS INR
+IQD IRR ISK JMD JOD JPY KES KGS KHR KMF KPW KRW KWD KYD KZT LAK LBP LKR LRD LSL LYD MAD MDL MGA MKD MMK MNT MOP MRU MUR
+MVR MWK MXN MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR PLN PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK SGD
+SHP SLE SOS SRD SSP STN SVC SYP SZL THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD UYU UZS VED VES VND VUV WST XAF XCD
+XCG XOF XPF YER ZAR ZMW ZWG
+"""
 
 
 def check_names(program: str, currency: str | None) -> None:
-    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", program):
+    if not re.fullmatch(NAME + "{1,128}", program):
         raise InputError(f"The program id {quote(program)} may have only letters, digits, _ and -, 1 to 128 of them.")
-    if currency is not None and not re.fullmatch(r"[A-Z]{3}", currency):
-        raise InputError(f"The currency {quote(currency)} is not a code of three capitals, such as GBP.")
+    if currency is not None and currency not in CURRENCIES.split():
+        raise InputError(f"The currency {quote(currency)} is not a code of ISO 4217, such as GBP.")
 
 
 def price_intervals(starts: Sequence[int], period: int, prices: Sequence[float]) -> list[dict[str, Any]]:
@@ -52,3 +63,9 @@ def price_event(
         "intervalPeriod": intervals[0]["intervalPeriod"],
         "intervals": intervals,
     }
+
+
+def ranked(event: dict[str, Any], revision: int) -> dict[str, Any]:
+    """Where two events overlap, a client follows the one with the smaller `priority`."""
+    name = f"{event['eventName']}, export {revision}"
+    return event | {"eventName": name, "priority": max(LOWEST_PRIORITY - revision, 1)}

@@ -1,46 +1,58 @@
-"""Whose turn it is: customers stand in a ring, and each block's dear tariffs go to the next in line."""
+"""Whose turn it is: dear tariffs go to those who have had fewest, among those whose own limits allow it."""
 
-import hashlib
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int, UInt
 
+from trimtab.track.ledger.roster import BILL, CHEAP_TURNS, DEAR_TIME, DEAR_TURNS
 
-def ring_order(customers: Sequence[str], seed: int) -> Int[np.ndarray, " customers"]:
-    """Positions in `customers`, in a random order that depends only on their names and the seed."""
-    salt = f"{seed}:"
-    draws = b"".join(hashlib.blake2b((salt + name).encode(), digest_size=8).digest() for name in customers)
-    return np.argsort(np.frombuffer(draws, ">u8"))
+TOLERANCE = 1e-4  # of a period: allowances are stored rounded down
 
 
 def head_counts(
-    shares: Float[np.ndarray, "blocks tariffs"], default: int, everyone: int, willing: int
-) -> Int[np.ndarray, "blocks tariffs"]:
+    shares: Float[np.ndarray, " tariffs"], default: int, everyone: int, willing: int
+) -> Int[np.ndarray, " tariffs"]:
     """How many customers move to each tariff, none to the default. Rounding down keeps every limit on shares."""
-    wanted = shares * everyone
-    wanted[:, default] = 0
-    moved = wanted.sum(axis=1, keepdims=True)
-    return np.floor(wanted * np.minimum(1, willing / np.maximum(moved, 1e-9)) + 1e-6).astype(np.int64)
+    wanted = shares * everyone * (np.arange(len(shares)) != default)
+    return np.floor(wanted * min(1, willing / max(wanted.sum(), 1e-9)) + 1e-6).astype(np.int64)
 
 
-def turns_before(counts: Int[np.ndarray, " blocks"], lengths: Int[np.ndarray, " blocks"]) -> Int[np.ndarray, " blocks"]:
-    """Turns taken before each block. Blocks of each length have their own line, so that turns are of equal worth."""
-    before = np.zeros_like(counts)
-    for length in np.unique(lengths):
-        alike = lengths == length
-        before[alike] = np.cumsum(counts[alike]) - counts[alike]
-    return before
+@dataclass
+class Rotation:
+    """One group's customers, for one day. Dealing a tariff spends their `totals`."""
 
+    default: int
+    totals: Float[np.ndarray, "4 customers"]  # balances that are not capped are infinite
+    lottery: Float[np.ndarray, " customers"]  # in [0, 1): it breaks ties
 
-def deal(
-    counts: Int[np.ndarray, " tariffs"], default: int, size: int, dear_turn: int, cheap_turn: int, draw: int
-) -> Int[np.ndarray, " size"]:
-    """The tariff at each place of the ring for one block. `draw` varies who gets which of several dear tariffs."""
-    tariffs = np.full(size, default, np.uint8)
-    for side, turn in ((np.arange(default + 1, len(counts)), dear_turn), (np.arange(default), cheap_turn)):
-        if total := counts[side].sum():
-            free = np.flatnonzero(tariffs == default)
-            places = np.roll(free, -np.searchsorted(free, turn % size))[:total]
-            tariffs[places] = np.roll(np.repeat(side, counts[side]), draw % total)
-    return tariffs
+    def deal(
+        self,
+        tariffs: UInt[np.ndarray, " customers"],
+        tariff: int,
+        count: int,
+        among: Bool[np.ndarray, " customers"],
+        periods: int,
+        surcharge: float,
+    ) -> None:
+        """Move up to `count` of `among` from the default to `tariff`, for so many periods."""
+        totals, free = self.totals, among & (tariffs == self.default)
+        if tariff > self.default:
+            free, turns = free & self.affords(periods, surcharge), totals[DEAR_TURNS]
+        else:  # where bills have a cap, a rebate goes first to those who have least left
+            turns = totals[CHEAP_TURNS] if np.isinf(totals[BILL, 0]) else totals[BILL] / TOLERANCE
+        chosen = np.flatnonzero(free)
+        if count < len(chosen):
+            chosen = chosen[np.argpartition((turns + self.lottery / 2)[chosen], count)[:count]]
+        tariffs[chosen] = tariff
+
+    def affords(self, periods: int, surcharge: float | np.ndarray) -> Bool[np.ndarray, " customers"]:
+        return (self.totals[DEAR_TIME] >= periods - TOLERANCE) & (self.totals[BILL] >= surcharge - TOLERANCE)
+
+    def charge(self, tariffs: np.ndarray, cheap: bool, periods: int, surcharges: Float[np.ndarray, " tariffs"]) -> None:
+        on = tariffs < self.default if cheap else tariffs > self.default
+        self.totals[CHEAP_TURNS if cheap else DEAR_TURNS] += periods * on
+        if not cheap:
+            self.totals[DEAR_TIME] -= periods * on
+        if surcharges.any():
+            self.totals[BILL] -= surcharges[tariffs] * on

@@ -52,7 +52,7 @@ def early_reaction(
         ):
             return (
                 f"Load reacts about {(early - reach) * grid.period // 60} minutes before its tariff changes{when}. "
-                "The clocks of tariffs and readings may disagree: check timezone and stamp, "
+                "Unless customers prepare for it, the clocks of the files disagree: check timezone and stamp, "
                 "or give the tariffs as a [[join]] file with a zone of their own."
             )
     return None

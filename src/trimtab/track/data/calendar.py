@@ -10,12 +10,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trimtab.errors import InputError
+from trimtab.io.durations import seconds
 from trimtab.track.spec.clock import PeriodGrid, block_starts, local_times
-from trimtab.track.spec.schema import DAY, TrackSpec, seconds, window
+from trimtab.track.spec.schema import DAY, TrackSpec, window
 
 YEAR = 365.2425 * DAY
 HOLIDAY_YEARS = 60  # longer than any tracker will run
 AXIAL_TILT = 0.409  # of the earth, in radians
+
+# Where a country's own list has only the days that all its regions share, the region of the zone's main city.
+REGIONS = {"Europe/London": "GB-ENG"}
 
 
 class Dates(NamedTuple):
@@ -30,6 +34,7 @@ class PeriodLimits(NamedTuple):
     cap: Float[np.ndarray, "periods tariffs"]  # the largest share, the same throughout a block
     first: Int[np.ndarray, " periods"]  # the first row of the period's block
     length: Int[np.ndarray, " periods"]  # the rows in that block
+    day: Int[np.ndarray, " periods"]  # on the customers' clock, since 1970
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Calendar:
     @classmethod
     def look_up(cls, spec: TrackSpec, grid: PeriodGrid) -> "Calendar":
         country, place = _zone_facts(spec.local_zone)
+        country = REGIONS.get(_canonical(spec.local_zone), country)
         return cls(spec, grid, _holidays(spec.holidays, country, 1970 + int(grid.origin // YEAR)), place)
 
     def dates(self, rows: Int[np.ndarray, " periods"]) -> Dates:
@@ -62,7 +68,7 @@ class Calendar:
         """The limits of rows `begin` up to `end`. A tariff that is barred in part of a block is barred in all of it."""
         spec, period, margin = self.spec, self.grid.period, 2 * self.grid.per_day
         times = self.grid.times(np.arange(begin - margin, end + margin))
-        second = local_times(times, spec.local_zone) % DAY
+        day, second = np.divmod(local_times(times, spec.local_zone), DAY)
         cap = np.tile([spec.max_share.get(name, 1.0) for name in spec.tariffs], (len(times), 1))
         for name, windows in spec.barred.items():
             for opens, closes in map(window, windows):
@@ -71,12 +77,41 @@ class Calendar:
         starts = block_starts(times, spec.local_zone, period, seconds(spec.min_duration or "0h"))
         _, first, block, length = np.unique(starts, return_index=True, return_inverse=True, return_counts=True)
         block = block[margin:-margin]
-        return PeriodLimits(np.minimum.reduceat(cap, first)[block], first[block] + begin - margin, length[block])
+        return PeriodLimits(
+            np.minimum.reduceat(cap, first)[block], first[block] + begin - margin, length[block], day[margin:-margin]
+        )
+
+    def season(self, day: int) -> tuple[int, int]:
+        """The first day of the season that holds `day`, and of the next."""
+        year = 1970 + int(day * DAY // YEAR)
+        starts = [f"{each}-{start}" for each in range(year - 2, year + 3) for start in self.spec.seasons]
+        days = np.array(starts, "datetime64[D]").astype(int)
+        return int(days[days <= day].max()), int(days[days > day].min())
+
+    def first_row(self, day: int) -> int:
+        """The first row that begins on this local day or later, or 0 for a day before the history."""
+        rows = (day * DAY - self.grid.origin) // self.grid.period + np.arange(-self.grid.per_day, self.grid.per_day)
+        return max(int(rows[(local_times(self.grid.times(rows), self.spec.local_zone) >= day * DAY).argmax()]), 0)
+
+
+def _canonical(zone: str) -> str:
+    """The zone that an alias such as "US/Eastern" links to. A zone with a place of its own is no alias."""
+    if f"\t{zone}\t" in _zone_file("zone.tab").replace("\n", "\t"):
+        return zone
+    link = re.search(rf"^L (\S+) {re.escape(zone)}$", _zone_file("tzdata.zi"), re.MULTILINE)
+    return link[1] if link else zone
+
+
+def _zone_file(name: str) -> str:
+    return files("tzdata.zoneinfo").joinpath(name).read_text(encoding="utf-8")
 
 
 def _zone_facts(zone: str) -> tuple[str | None, tuple[float, float] | None]:
     """The country and the main city of a time zone, from the zone database's own table."""
-    for line in files("tzdata").joinpath("zoneinfo/zone.tab").read_text(encoding="utf-8").splitlines():
+    zone = _canonical(zone)
+    if zone.startswith("Etc/"):  # an offset is no place
+        return None, None
+    for line in _zone_file("zone.tab").splitlines():
         fields = line.split("\t")
         if fields[2:3] == [zone] and (match := re.match(r"([+-])(\d\d)(\d\d)\d*([+-])(\d{3})(\d\d)", fields[1])):
             latitude, longitude = (
@@ -94,6 +129,9 @@ def _holidays(named: str | None, country: str | None, year: int) -> list[int]:
 
     country, _, region = code.strip().upper().partition("-")
     try:
+        known = holidays.country_holidays(country)
+        spelled = {name.upper(): name for name in [*known.subdivisions, *known.subdivisions_aliases]}
+        region = spelled.get(region, region)
         days = holidays.country_holidays(country, region or None, years=range(year - 1, year + HOLIDAY_YEARS))
     except NotImplementedError:
         if named is None:

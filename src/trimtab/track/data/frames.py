@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,12 @@ from trimtab.errors import InputError
 from trimtab.io.tables.names import listing
 from trimtab.io.tables.read import Column, read_table
 from trimtab.io.tables.sources import FRAME
-from trimtab.track.spec.clock import PeriodGrid, label
-from trimtab.track.spec.schema import DAY, TARGETS, TrackSpec
+from trimtab.io.zones import WALL
+from trimtab.track.spec.clock import PeriodGrid, label, local_times
+from trimtab.track.spec.schema import DAY, TrackSpec
 
+CUSTOMER = "customer"
+TOTAL = "load_mw"  # may stand in place of the load's column
 LARGEST = 1e30
 LONGEST_GAP_DAYS = 732
 SHARE_SLACK = 0.02  # shares typed as 0.33, 0.33, 0.33 are thirds
@@ -29,7 +33,7 @@ class TimedRows:
     stamps: Int[np.ndarray, " rows"]
     left_out: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    time_type: Any = None  # as the caller's frame had it
+    time_type: Any = None  # as the caller had it: with no zone for times on the wall clock
     times: pl.Series | None = None  # the caller's own column, where it needed no mending
 
     def refuse(self, wrong: Bool[np.ndarray, " rows"], cause: str) -> None:
@@ -38,8 +42,9 @@ class TimedRows:
             others = f" and {count - 1:,} more" if count > 1 else ""
             raise InputError(f"{self.name}, the row of {label(self.stamps[wrong.argmax()] // 10**6)}{others}: {cause}")
 
-    def leave_out(self, unwanted: Bool[np.ndarray, " rows"], reason: str) -> None:
+    def leave_out(self, unwanted: Bool[np.ndarray, " rows"], reason: str, where: bool = False) -> None:
         if count := int(np.count_nonzero(unwanted)):
+            reason += f", first at {label(self.stamps[unwanted.argmax()] // 10**6)}" if where else ""
             self.left_out[reason] = count
             self.stamps = self.stamps[~unwanted]
             self.columns = {name: values[~unwanted] for name, values in self.columns.items()}
@@ -60,7 +65,8 @@ def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) 
     stamps = frame[time].to_numpy().view(np.int64)
     order = np.argsort(stamps, kind="stable")
     rows = TimedRows(table.name, {}, stamps[order], dict(table.left_out), list(table.notes))
-    if isinstance(source, pl.DataFrame) and time in source.columns:
+    rows.time_type = WALL if table.wall_clock else None
+    if isinstance(source, pl.DataFrame) and isinstance(source.schema.get(time), pl.Datetime):
         rows.time_type = source[time].dtype
     for column in columns[1:]:
         if column.name in frame.columns:
@@ -100,10 +106,48 @@ def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> TimedR
     return TimedRows(FRAME, numbers, stamps, time_type=kind, times=time)
 
 
+def read_instant(time: datetime | str | None, spec: TrackSpec) -> float | None:
+    """In seconds since 1970. One with no zone is on the clock of the spec's files."""
+    if time is None:
+        return None
+    table = read_table(pl.DataFrame({"time": [str(time)]}), [Column("time", "time")], spec, name="the time")
+    if table.frame["time"].count() != 1:
+        raise InputError(f"{str(time)!r} is not a time. Write it like 2024-01-31 18:30.")
+    return table.frame["time"].dt.epoch("s").item()
+
+
+def stamp_column(spec: TrackSpec, grid: PeriodGrid, rows: np.ndarray, time_type: Any) -> pl.Series:
+    """Stamped as the spec says, and of the type that the caller's times had, so that the two can be joined."""
+    stamps = grid.times(rows) + grid.period * (spec.stamp == "end")
+    if time_type is not None and time_type.time_zone is None:
+        stamps = local_times(stamps, spec.timezone)
+    times = pl.Series(spec.time, stamps * 10**6).cast(pl.Datetime("us", time_type.time_zone if time_type else "UTC"))
+    return times.dt.cast_time_unit(time_type.time_unit) if time_type else times
+
+
 def share_columns(spec: TrackSpec, required: bool) -> list[Column]:
     if spec.tariff:
         return [Column(spec.tariff, "text", required, spec.tariffs)]
     return [Column(name, "number", required) for name in spec.tariffs]
+
+
+def load_columns(spec: TrackSpec) -> list[Column]:
+    if spec.customers and spec.load != TOTAL:
+        return [Column(spec.load, "number", False), Column(TOTAL, "number", False)]
+    return [Column(spec.load, "number")]
+
+
+def take_totals(rows: TimedRows, name: str, total: str, megawatts: Any) -> None:
+    """Fill the empty cells of the column `name` from that of totals, of which `megawatts` are a mean load of 1."""
+    if total in rows.columns and total != name:
+        means, given = rows.columns.pop(total) / megawatts, rows.table([name])[:, 0]
+        rows.columns[name] = np.where(np.isnan(given), means, given)
+
+
+def take_load(rows: TimedRows, spec: TrackSpec, megawatts: Any) -> None:
+    take_totals(rows, spec.load, TOTAL, megawatts)
+    if spec.load not in rows.columns:
+        raise InputError(f"{rows.name}: there is no column {spec.load!r}. Add it, or the total as {TOTAL!r}.")
 
 
 def given_shares(rows: TimedRows, spec: TrackSpec) -> Float[np.ndarray, "rows tariffs"] | None:
@@ -149,84 +193,3 @@ def place(rows: TimedRows, spec: TrackSpec, grid: PeriodGrid, end: int) -> Int[n
             "Correct the date, or start a new tracker.",
         )
     return numbers
-
-
-class Periods(NamedTuple):
-    source: TimedRows
-    rows: Int[np.ndarray, " periods"]
-    covariates: Float[np.ndarray, "periods covariates"]
-    target: Float[np.ndarray, " periods"]
-    kind: Int[np.ndarray, " periods"]  # 0 for no target, else 1 + its place in TARGETS
-
-
-class Readings(NamedTuple):
-    source: TimedRows
-    rows: Int[np.ndarray, " readings"]
-    group: Int[np.ndarray, " readings"]
-    load: Float[np.ndarray, " readings"]
-    covariates: Float[np.ndarray, "readings covariates"] | None
-    shares: Float[np.ndarray, "readings tariffs"] | None
-
-
-class LiveReader:
-    """Reads the live files of one tracker."""
-
-    def __init__(self, spec: TrackSpec, grid: PeriodGrid, groups: list[str]) -> None:
-        self.spec, self.grid = spec, grid
-        time = Column(spec.time, "time")
-        self._periods = [time, *(Column(name, "number") for name in spec.covariates)]
-        self._periods += [Column(name, "number", False) for name in TARGETS]
-        self._readings = [time, Column(spec.load, "number")]
-        self._readings += [Column(name, "number", False) for name in [*spec.covariates, *spec.tariffs]]
-        self._readings += share_columns(spec, False) if spec.tariff else []
-        self._readings += [Column(spec.group, "text", True, groups)] if spec.group else []
-
-    def periods(self, source: Any, end: int) -> Periods:
-        spec = self.spec
-        rows = read_rows(source, self._periods, spec, [spec.time])
-        numbers = place(rows, spec, self.grid, end)
-        if numbers[0] < 0:
-            rows.refuse(numbers < 0, "it lies before the history. Correct the date.")
-        named = [kind for kind, name in enumerate(TARGETS, 1) if name in rows.columns]
-        if not named:
-            raise InputError(f"{rows.name}: there is no column 'target'. Add it, or 'relative_target' or 'smooth'.")
-        target, kinds = np.zeros(len(numbers)), np.zeros(len(numbers), int)
-        for kind in named:
-            values = rows.columns[TARGETS[kind - 1]]
-            given = values == values
-            if len(named) > 1:
-                rows.refuse(given & (kinds > 0), f"it has more than one of {listing(TARGETS)}. Leave the others empty.")
-            target[given], kinds[given] = values[given], kind
-        if "relative_target" in rows.columns:
-            rows.refuse(
-                np.abs(rows.columns["relative_target"]) > 1,
-                "'relative_target' is a fraction from -1 to 1: write 0.05 for 5%.",
-            )
-        if "smooth" in rows.columns:
-            smooth = rows.columns["smooth"]
-            rows.refuse(
-                (smooth < 0) | (smooth > 1), "'smooth' runs from 0, the baseline, to 1, a flat day. Correct it."
-            )
-            rows.refuse(
-                (smooth > 0) & (np.count_nonzero(smooth >= 0) == 1),
-                "one period alone cannot be smoothed. Decide the day at once.",
-            )
-        covariates = rows.table(spec.covariates)
-        if np.count_nonzero(covariates != covariates):
-            for name in spec.covariates:
-                rows.refuse(np.isnan(rows.columns[name]), f"{name!r} is empty. Give its forecast.")
-        return Periods(rows, numbers, covariates, target, kinds)
-
-    def readings(self, source: Any, end: int) -> Readings:
-        spec = self.spec
-        rows = read_rows(source, self._readings, spec, [spec.time, *([spec.group] if spec.group else [])])
-        numbers = place(rows, spec, self.grid, end)
-        if numbers[0] < 0:
-            rows.leave_out(numbers < 0, "before the history")
-            numbers = numbers[numbers >= 0]
-        group = rows.columns[spec.group].astype(int) if spec.group else np.zeros(len(numbers), int)
-        bare = len(rows.columns) == 1
-        covariates = None if bare or not rows.columns.keys() & spec.covariates else rows.table(spec.covariates)
-        return Readings(
-            rows, numbers, group, rows.columns[spec.load], covariates, None if bare else given_shares(rows, spec)
-        )

@@ -7,11 +7,23 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.errors import InputError
-from trimtab.io.tables.read import Column
+from trimtab.io.durations import seconds
+from trimtab.io.tables.read import Column, read_header
+from trimtab.screening import stray_times
 from trimtab.track.data.alignment import early_reaction
-from trimtab.track.data.frames import LONGEST_GAP_DAYS, TimedRows, given_shares, place, read_rows, share_columns
+from trimtab.track.data.frames import (
+    LONGEST_GAP_DAYS,
+    TimedRows,
+    given_shares,
+    load_columns,
+    place,
+    read_rows,
+    share_columns,
+    take_load,
+)
+from trimtab.track.data.plausibility import screen_history
 from trimtab.track.spec.clock import PeriodGrid
-from trimtab.track.spec.schema import DAY, JoinedFile, TrackSpec, seconds
+from trimtab.track.spec.schema import DAY, JoinedFile, TrackSpec
 
 MOST_GROUPS = 32
 MOST_CELLS = 10_000_000  # periods times groups times tariffs
@@ -29,30 +41,42 @@ class LoadHistory:
     sizes: Float[np.ndarray, " groups"]
     covariates: Float[np.ndarray, "rows covariates"]
     shares: Float[np.ndarray, "rows groups tariffs"]
-    load: Float[np.ndarray, "rows groups"]
+    reading: Float[np.ndarray, "rows groups"]  # as given
+    load: Float[np.ndarray, "rows groups"]  # as screened
     left_out: dict[str, int]
     notes: list[str]
+    wall_clock: bool  # its times had no zone
 
 
 def read_history(source: Any, spec: TrackSpec) -> LoadHistory:
     joined = {name for join in spec.join for name in join.columns}
-    columns = [Column(spec.time, "time"), Column(spec.load, "number"), *share_columns(spec, True)]
+    columns = [Column(spec.time, "time"), *load_columns(spec), *share_columns(spec, bool(spec.tariff))]
     columns += [Column(name, "number") for name in spec.covariates]
     if spec.group and spec.size:
         columns += [Column(spec.group, "text"), Column(spec.size, "number")]
     key = [spec.time, *([spec.group] if spec.group else [])]
     rows = read_rows(source, [column for column in columns if column.name not in joined], spec, key)
+    rows.leave_out(stray_times(rows.stamps // 10**6), "a stray date", where=True)
     grid = find_grid(rows, spec)
+    if spec.customers:
+        take_load(rows, spec, spec.megawatts(grid.period) * _weights(rows, spec))
+    if not spec.tariff and not rows.columns.keys() & spec.tariffs:
+        _refuse_unnamed_tariffs(source, spec, columns)
+    elif not spec.tariff and (lacking := [name for name in spec.tariffs if name not in rows.columns]):
+        raise InputError(f"{rows.name}: there is no column {lacking[0]!r}. Give the shares of every tariff.")
     for join in spec.join:
         join_file(rows, spec, join, grid)
     rows.leave_out(np.isnan(rows.columns[spec.load]), f"no {spec.load!r}")
     for name in spec.covariates:
-        rows.leave_out(np.isnan(rows.columns[name]), f"no {name!r}")
+        if missing := int(np.isnan(rows.columns[name]).sum()):
+            rows.left_out[f"no {name!r}"] = missing
     shares = given_shares(rows, spec)
-    assert shares is not None
+    if shares is None:
+        rows.notes.append(f"The history names no tariffs, so all of it counts as on {spec.default}.")
+        shares = np.tile(np.eye(len(spec.tariffs))[spec.default_index], (len(rows.stamps), 1))
     untold = np.isnan(shares[:, 0])
     rows.leave_out(untold, "no tariff")
-    if not len(rows.stamps):
+    if not np.count_nonzero(~np.isnan(rows.table(spec.covariates)).any(axis=1)):
         why = "; ".join(f"{count:,} with {reason}" for reason, count in rows.left_out.items())
         raise InputError(f"{rows.name}: every row was left out ({why}). Check the spec's columns and joined files.")
     return _spread(
@@ -61,6 +85,34 @@ def read_history(source: Any, spec: TrackSpec) -> LoadHistory:
         PeriodGrid(int(rows.stamps[0] // 10**6) - grid.period * (spec.stamp == "end"), grid.period),
         shares[~untold],
     )
+
+
+def _refuse_unnamed_tariffs(source: Any, spec: TrackSpec, columns: list[Column]) -> None:
+    for title in read_header(source, spec, columns):
+        if "tarif" in title.casefold() and title not in (column.name for column in columns):
+            raise InputError(
+                f'The history has a column {title!r}, which would be ignored. Add tariff = "{title}" to the spec.'
+            )
+
+
+def _weights(rows: TimedRows, spec: TrackSpec) -> Any:
+    """The share of all customers that each row's group has."""
+    if not (spec.group and spec.size):
+        return 1.0
+    _, group = np.unique(rows.columns[spec.group], return_inverse=True)
+    size, sizes = rows.columns[spec.size], np.zeros(group.max() + 1)
+    sizes[group[size > 0]] = size[size > 0]
+    return np.where(size > 0, size, sizes[group]) / max(sizes.sum(), 1e-300)
+
+
+def check_length(source: str, groups: list[str], load: Float[np.ndarray, "rows groups"], slots: int) -> None:
+    counts = np.count_nonzero(load == load, axis=0)
+    if counts.min() < LEAST_DAYS * slots:
+        whose = f" of group {groups[counts.argmin()]!r}" if groups else ""
+        raise InputError(
+            f"{source}: {counts.min():,} usable rows{whose} are less than {LEAST_DAYS} days. "
+            "Give a longer history: eight weeks or more is best."
+        )
 
 
 def _usual_step(stamps: np.ndarray) -> int:
@@ -141,23 +193,23 @@ def _spread(
         raise InputError(
             f"{rows.name}: periods times groups times tariffs exceed {MOST_CELLS:,}. Give a shorter history."
         )
-    counts = np.bincount(group)
-    if counts.min() < LEAST_DAYS * grid.per_day:
-        whose = f" of group {names[counts.argmin()]!r}" if spec.group else ""
-        raise InputError(
-            f"{rows.name}: {counts.min():,} usable rows{whose} are less than {LEAST_DAYS} days. "
-            "Give a longer history: eight weeks or more is best."
-        )
     load, shares = np.full(shape, np.nan), np.tile(np.eye(len(spec.tariffs))[spec.default_index], (*shape, 1))
     load[numbers, group], shares[numbers, group] = rows.columns[spec.load], given
-    by_group = np.zeros((*shape, len(spec.covariates)))
+    by_group = np.full((*shape, len(spec.covariates)), np.nan)
     by_group[numbers, group] = rows.table(spec.covariates)
-    present = np.count_nonzero(load == load, axis=1)[:, None]
-    covariates = by_group.sum(axis=1) / np.where(present, present, np.nan)
+    present = np.count_nonzero(by_group == by_group, axis=1)
+    groups, reading = [str(name) for name in names], load
+    covariates, load, faults = screen_history(
+        rows.name, spec, grid, groups, np.nansum(by_group, axis=1) / np.where(present, present, np.nan), shares, load
+    )
+    check_length(rows.name, groups, load, grid.per_day)
 
     weight, notes = sizes / sizes.sum(), rows.notes
-    if missing := int(np.isnan(load).any(axis=1).sum()):
+    if missing := int(np.isnan(reading).any(axis=1).sum()):
         notes.append(f"{missing:,} of the history's {shape[0]:,} periods lack a reading.")
     if warning := early_reaction(spec, grid, weight @ shares, load @ weight):
         notes.append(warning)
-    return LoadHistory(grid, [str(name) for name in names], sizes, covariates, shares, load, dict(rows.left_out), notes)
+    wall_clock = rows.time_type is not None and rows.time_type.time_zone is None
+    return LoadHistory(
+        grid, groups, sizes, covariates, shares, reading, load, rows.left_out | faults, notes, wall_clock
+    )

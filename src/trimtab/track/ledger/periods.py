@@ -6,16 +6,49 @@ Row r is period r of the grid, so the order in which facts arrive leaves no trac
 import numpy as np
 
 PAGE = 256  # rows that are stored together
-# Dear time is counted in whole parts of a period, so that its running total is exact however it was reached.
-PARTS = 2**30
+# Tallies are whole multiples of this, so that their running totals are exact however they were reached.
+GRAIN = 2.0**-24
+COUNTED, AIMED, CHANCE, ACCOUNTS = 0, 1, 2, 3  # places in a tally; the accounts take the rest
 
 
-def record_type(groups: int, tariffs: int, covariates: int) -> np.dtype:
+def record_type(groups: int, tariffs: int, covariates: int, version: int = 2) -> np.dtype:
     table, each = (groups, tariffs), (groups,)
-    fields = {"covariates": (covariates,), "shares": table, "load": each}  # shares: as sent, else as decided
-    fields |= {"decided": table, "target": (), "baseline": each, "expected": each, "std": each, "margin": each}
-    fields |= {"dear": ()}  # in PARTS; NaN for a period outside the budget
-    return np.dtype([(name, "<f8", shape) for name, shape in fields.items()])
+    fields: dict[str, tuple[int, ...]] = {
+        "covariates": (covariates,),
+        "shares": table,  # as sent, else as decided
+        "reading": each,  # as given
+        "decided": table,
+        "target": (),  # or the cap
+        "baseline": each,
+        "expected": each,
+        "std": each,
+        "margin": each,
+    }
+    later = {
+        "load": each,  # the reading, if it can be real
+        "control": each,  # the mean load of those who were held out, or of everyone where meters came but none was
+        "kind": (),  # of goal: 0 for none, else 1 + its place in GOALS
+        "announced": (),  # the first row in which customers can have known the shares
+        "prices": (tariffs,),
+        "willing": each,  # the share of customers who have not opted out
+        "worth": each,  # the linear loss that a customer on a dear tariff would have spared
+        "planned": (),  # the share of customers to move, before the lot: positive if cheap, negative if dear
+        "lot": (),  # the first of the rows that one lot was drawn for
+        "chance": (),  # that they were withheld
+        "withheld": (),
+        "held_out": (),  # the share of customers who serve as the control
+        "tally": (ACCOUNTS + 4 * groups,),  # what has running totals; 0 outside the budget
+    }
+    return np.dtype(
+        [(name, "<f8", shape) for name, shape in (fields | (later if version > 1 else {"dear": ()})).items()]
+    )
+
+
+def accounts(tally: np.ndarray) -> np.ndarray:
+    """A view of tallies as [..., earned or spent, dear time or bill, group], per customer of the group."""
+    return tally[..., ACCOUNTS:].reshape(
+        *tally.shape[:-1], 2, 2, -1 if tally.size else (tally.shape[-1] - ACCOUNTS) // 4
+    )
 
 
 class Ledger:
@@ -25,8 +58,8 @@ class Ledger:
         self._hold(blank[:0].copy() if rows is None else rows)
         self.length = len(self._store)
         self.changed: set[int] = set()  # pages
-        self.periods, self.dear, self.aimed = self.count(self._store)
-        read = np.flatnonzero(~np.isnan(self._store["load"]).all(axis=1))
+        self.totals = self._store["tally"].sum(axis=0)
+        read = np.flatnonzero(~np.isnan(self._store["reading"]).all(axis=1))
         self.read_until = int(read[-1]) + 1 if len(read) else 0
 
     def _hold(self, rows: np.ndarray) -> None:
@@ -36,16 +69,19 @@ class Ledger:
     def blank(groups: int, tariffs: int, covariates: int, default: int) -> np.ndarray:
         """One period of which nothing is known. It counts as on the default tariff."""
         row = np.full(1, np.nan, record_type(groups, tariffs, covariates))
-        row["shares"] = np.eye(tariffs)[default]
+        row["shares"], row["tally"] = np.eye(tariffs)[default], 0
         return row
 
     @property
     def rows(self) -> np.ndarray:
         return self._store[: self.length]
 
-    @property
-    def dear_time(self) -> float:
-        return self.dear / PARTS / max(self.periods, 1)
+    def copy(self) -> "Ledger":
+        return Ledger(self._blank, self.get(0, self.length))
+
+    def total_before(self, row: int) -> np.ndarray:
+        """The sum of the tallies of earlier rows."""
+        return self.totals - self._store["tally"][row : self.length].sum(axis=0) if row < self.length else self.totals
 
     def get(self, begin: int, end: int) -> np.ndarray:
         """A copy of these rows, blank where they lie beyond the ledger."""
@@ -58,20 +94,7 @@ class Ledger:
     def put(self, begin: int, rows: np.ndarray) -> None:
         """Replace rows that came from `get`."""
         end = begin + len(rows)
-        before, after = self.count(self._store[begin:end]), self.count(rows)
-        self.periods += after[0] - before[0]
-        self.dear += after[1] - before[1]
-        self.aimed += after[2] - before[2]
+        self.totals = self.totals + (rows["tally"] - self._store["tally"][begin:end]).sum(axis=0)
         self._bytes[begin:end] = rows.view(self._raw)
         self.changed.update(range(min(begin, self.length) // PAGE, (end - 1) // PAGE + 1))
         self.length = max(self.length, end)
-
-    @staticmethod
-    def count(rows: np.ndarray) -> tuple[int, int, int]:
-        """Periods in the budget, their dear time, and periods with a target."""
-        dear, target = rows["dear"], rows["target"]
-        if len(rows) == 1:
-            spent, aim = dear.item(), target.item()
-            return (1, int(spent), int(aim == aim)) if spent == spent else (0, 0, 0)
-        counted = dear[dear == dear]
-        return len(counted), int(counted.sum()), int(np.count_nonzero(target == target))

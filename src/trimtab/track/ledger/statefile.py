@@ -1,4 +1,4 @@
-"""A tracker's file: SQLite, with the model, the ledger in pages, checkpoints, and a seal over all three."""
+"""A tracker's file: SQLite, with the model, the ledger in pages, the roster, checkpoints, and a seal over all."""
 
 import hashlib
 import json
@@ -6,18 +6,21 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
+from urllib.parse import quote
 
 from trimtab.errors import InputError
 from trimtab.io.store.atomic import FileKind
 
-VERSION = 1
+VERSION = 2
 APPLICATION = int.from_bytes(b"TTrk")
 WAIT_SECONDS = 600
+ROSTER = "CREATE TABLE roster (data BLOB NOT NULL)"  # from version 2 on
 SCHEMA = [
     "CREATE TABLE checkpoint (row INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE ledger (page INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    ROSTER,
     "CREATE TABLE tracker (model BLOB NOT NULL)",
     "CREATE TABLE wax (seal TEXT NOT NULL)",
 ]
@@ -34,11 +37,17 @@ STATE_FILE = FileKind("tracker's state", _is_state)
 class StoredTracker(NamedTuple):
     model: bytes
     pages: list[bytes]
+    roster: bytes  # empty until tariffs are assigned
     checkpoints: dict[int, bytes]
 
 
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def _uri(path: PurePath) -> str:
+    """With an empty authority. SQLite refuses any other, and `as_uri` makes one of a Windows share's server."""
+    return "file:///" + quote(os.fsencode(path.as_posix().removeprefix("/")), safe="/:")
 
 
 class StateFile:
@@ -47,7 +56,8 @@ class StateFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name, self.path = os.fspath(path), Path(path).absolute()
         self.seal: str | None = None
-        self._model = b""
+        self.version = VERSION
+        self._model = self._roster = b""
         self._pages: dict[int, bytes] = {}
         self._checkpoints: dict[int, bytes] = {}
 
@@ -62,7 +72,7 @@ class StateFile:
                 f"{self.name}: there is no such state. Check the path, or make one with `trimtab track start`."
             )
         try:
-            address = f"{self.path.as_uri()}?mode=rw"
+            address = f"{_uri(self.path)}?mode=rw"
             with closing(sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)) as database:
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 self._check_kind(database)
@@ -89,7 +99,7 @@ class StateFile:
     def _check_kind(self, database: sqlite3.Connection) -> None:
         if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION:
             raise self._foreign()
-        version = database.execute("PRAGMA user_version").fetchone()[0]
+        version = self.version = database.execute("PRAGMA user_version").fetchone()[0]
         if version > VERSION:
             raise InputError(
                 f"{self.name}: the state has format version {version}, and this Trimtab reads up to {VERSION}. "
@@ -100,7 +110,7 @@ class StateFile:
             schema = [sql for (sql,) in database.execute("SELECT sql FROM sqlite_master ORDER BY name")]
         except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
             raise self._damaged() from None
-        if version < 1 or schema != SCHEMA:
+        if version < 1 or schema != [table for table in SCHEMA if version > 1 or table != ROSTER]:
             raise self._damaged()
 
     def _stored_seal(self, database: sqlite3.Connection) -> str:
@@ -118,7 +128,9 @@ class StateFile:
         def over(digests: dict[int, bytes]) -> bytes:
             return json.dumps(sorted(digests)).encode() + b"".join(digests[key] for key in sorted(digests))
 
-        return _digest(self._model + over(self._pages)).hex() + " " + _digest(over(self._checkpoints)).hex()
+        return (
+            _digest(self._model + over(self._pages) + self._roster).hex() + " " + _digest(over(self._checkpoints)).hex()
+        )
 
     def read(self, database: sqlite3.Connection, checkpoints: bool = True) -> StoredTracker:
         def table(query: str) -> dict[int, bytes]:
@@ -128,7 +140,9 @@ class StateFile:
         model = b"".join(table("SELECT rowid, CAST(model AS BLOB) FROM tracker").values())
         pages = table("SELECT page, CAST(data AS BLOB) FROM ledger")
         states = table("SELECT row, CAST(data AS BLOB) FROM checkpoint") if checkpoints else {}
-        self._model = _digest(model)
+        rosters = table("SELECT rowid, CAST(data AS BLOB) FROM roster") if self.version > 1 else {}
+        roster = b"".join(rosters.values())
+        self._model, self._roster = _digest(model), roster and _digest(roster)
         self._pages, self._checkpoints = (
             {key: _digest(data) for key, data in part.items()} for part in (pages, states)
         )
@@ -140,17 +154,33 @@ class StateFile:
         if not checkpoints:
             database.execute("DELETE FROM checkpoint")
         self.seal = stored
-        return StoredTracker(model, [pages[page] for page in sorted(pages)], states)
+        return StoredTracker(model, [pages[page] for page in sorted(pages)], roster, states)
 
     def write(
         self,
         database: sqlite3.Connection,
+        model: bytes | None,
+        roster: bytes | None,
         pages: Mapping[int, bytes],
         rows: set[int],
         fresh: set[int],
         dump: Callable[[int], bytes],
     ) -> None:
-        """Store changed `pages`, and make the checkpoints those of `rows`, of which `fresh` ones have changed."""
+        """Store changed `pages`, and make the checkpoints those of `rows`, of which `fresh` ones have changed.
+
+        A `model` or `roster` that is given replaces the stored one. A file of version 1 must be given everything.
+        """
+        if self.version < VERSION:
+            database.execute(ROSTER)
+            database.execute(f"PRAGMA user_version = {VERSION}")
+            self.version = VERSION
+        if model is not None:
+            database.execute("UPDATE tracker SET model = ?", (model,))
+            self._model = _digest(model)
+        if roster is not None:
+            database.execute("DELETE FROM roster")
+            database.execute("INSERT INTO roster VALUES (?)", (roster,))
+            self._roster = roster and _digest(roster)
         states = {row: dump(row) for row in sorted(rows) if row in fresh or row not in self._checkpoints}
         database.executemany(
             "DELETE FROM checkpoint WHERE row = ?", [(row,) for row in self._checkpoints.keys() - rows]
@@ -164,7 +194,7 @@ class StateFile:
 
     def create(self, model: bytes) -> None:
         """A new file with a model and, as yet, no ledger."""
-        self._model, self._pages, self._checkpoints = _digest(model), {}, {}
+        self._model, self._roster, self._pages, self._checkpoints = _digest(model), b"", {}, {}
         try:
             with closing(sqlite3.connect(self.path)) as database, database:
                 database.execute(f"PRAGMA application_id = {APPLICATION}")

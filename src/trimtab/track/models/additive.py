@@ -9,7 +9,7 @@ from trimtab.track.models import features
 from trimtab.track.models.estimation import NEVER, GroupHistory, robust_ridge
 from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure, stack
-from trimtab.track.models.state import BEYOND_BELIEF, Belief, Exogenous, GroupView, Observation
+from trimtab.track.models.state import BEYOND_BELIEF, Belief, Exogenous, GroupView, Observation, Steering
 from trimtab.track.spec.schema import TrackMethod, TrackSpec
 
 KNOTS = np.linspace(-6.0, 6.0, 7)  # in stds of a covariate; the splines flatten outside, to stay within [0, 1]
@@ -17,8 +17,9 @@ KNOTS = np.linspace(-6.0, 6.0, 7)  # in stds of a covariate; the splines flatten
 
 def fit(spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHistory]) -> dict[str, Any]:
     terms = additive_terms(slots, len(spec.covariates))
+    none = np.zeros((0, 0))
     groups = stack([_ridge_group(past, terms, spec.method) for past in pasts])
-    return {"groups": groups, "driver": terms.driver, "hours": np.ones((slots, 1)), "lags": np.zeros((0, 0))}
+    return {"groups": groups, "driver": terms.driver, "hours": np.ones((slots, 1)), "lags": none, "edges": none}
 
 
 def additive_terms(slots: int, covariates: int) -> FeatureSet:
@@ -72,9 +73,9 @@ def effects(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
     return view.structure.choice @ view.belief.response, view.structure.choice
 
 
-def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Array, Array, Belief]:
+def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Steering, Belief]:
     moved = seen.shares[np.flatnonzero(view.structure.side)]
-    return moved @ view.belief.response, moved, view.belief
+    return Steering(moved @ view.belief.response, np.zeros(()), moved), view.belief
 
 
 def rebound(view: GroupView) -> tuple[Array, Array]:
@@ -87,7 +88,19 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
     return view.belief, error * ~faulty, faulty
 
 
-def transition(view: GroupView) -> Belief:
+def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
+    return np.zeros((0, view.structure.tariffs)), np.zeros(0)
+
+
+def strength(view: GroupView) -> tuple[Array, Array]:
+    return np.ones(2), np.zeros(2)
+
+
+def transition(view: GroupView, score: Array, information: Array) -> Belief:
+    return view.belief
+
+
+def next_day(view: GroupView, calendar: Array) -> Belief:
     return view.belief
 
 

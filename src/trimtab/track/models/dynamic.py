@@ -1,16 +1,30 @@
-"""The default's load model: a dynamic linear model, with a response by time of day and a distributed-lag rebound."""
+"""The default's load model: a dynamic linear model, with a response by time of day that has a strength and echoes.
+
+The strength drifts, and varies with the season and with fatigue. The echoes are a distributed-lag rebound, and the
+edges of an event: anticipation before it and snapback after it. Their products with the effects are linearised, as in
+an extended Kalman filter.
+"""
 
 import numpy as np
 
-from trimtab.track.models.dynamic_prior import BENDS, CONTROLS
+from trimtab.track.models.dynamic_prior import BENDS, CONTROLS, MODULATION_STDS
 from trimtab.track.models.dynamic_prior import fit as fit
+from trimtab.track.models.features import SEASON, SEASON_KNOTS
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings
-from trimtab.track.models.state import BEYOND_BELIEF, Belief, GroupView, Observation
+from trimtab.track.models.state import BEYOND_BELIEF, Belief, GroupView, Observation, Steering
 
 UNUSUAL = 4.0  # stds of the forecast, at which errors are clipped: Huber's loss
 USUAL_DAYS = 14  # two whole weeks
 PATIENCE_DAYS = 3  # a fault that outlasts a long weekend is taken for a real change
 LASTING, FADING = 0.9, 0.45  # what a day leaves of a coefficient of each kind, at least
+SHAPE_DAYS = 20 * 365  # in which the response's terms relax to their prior; its strength has its own memory
+FATIGUE_DAYS = np.array([3.0, 21.0])  # over which exposure is remembered
+FULL_EXPOSURE = 4 / 24  # everyone, four hours a day
+TREND_DAYS = 6  # over which scores of one sign add up to a trend
+DRIFT_RATE, DRIFT_DRAG = 0.4, 0.15  # a day, in the log of the drift: per unit of autocorrelation, and without any
+
+_MODULATION = slice(-CONTROLS - len(MODULATION_STDS), -CONTROLS)
+_LEVELS = slice(_MODULATION.start, _MODULATION.start + 2)
 
 
 def covariate_drivers(smoothed: Array) -> Array:
@@ -31,32 +45,91 @@ def baseline(group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tu
     return group.centre[slot] + belief.jump[slot] + filtered[-1] + gradient @ belief.response, gradient
 
 
-def _regressors(view: GroupView, slot: Array, load: Array) -> Array:
-    """What the effects' coefficients multiply, for everyone on each tariff."""
-    xp, choice = load.__array_namespace__(), view.structure.choice
-    basis = xp.append(view.model.hours[slot] * view.group.slope(load), load - view.group.typical)
-    return (choice[:, :, None] * basis[None, None]).reshape(len(choice), -1)
+def _split(view: GroupView) -> tuple[Array, Array, Array]:
+    """Each tariff's coefficients, and the fractions of rebound by lag and of the edges by offset."""
+    structure, model, _, belief = view
+    effects, boxes = belief.recent.shape[1], model.lags.shape[1]
+    return (
+        structure.choice @ belief.response[:effects].reshape(structure.tariffs - 1, -1),
+        model.lags @ belief.response[effects : effects + boxes],
+        model.edges @ belief.response[effects + boxes : _MODULATION.start],
+    )
+
+
+def _sides(view: GroupView) -> Array:
+    return np.stack([view.structure.side > 0, view.structure.side < 0], axis=1) * 1.0
+
+
+def _modulators(view: GroupView) -> Array:
+    """By side, what the strength's terms multiply."""
+    xp, belief = view.belief.season.__array_namespace__(), view.belief
+    return xp.concat([xp.eye(2), xp.stack([belief.season] * 2), belief.exposure[1:].T / FULL_EXPOSURE], axis=1)
+
+
+def _gains(view: GroupView) -> tuple[Array, Array]:
+    """Each tariff's strength, and its gradient in the modulation."""
+    modulators = _sides(view) @ _modulators(view)
+    return 1 + modulators @ view.belief.response[_MODULATION], modulators
+
+
+def _basis(view: GroupView, slots: Array, load: Array) -> Array:
+    """What a tariff's coefficients multiply, at each of these times of day."""
+    xp, hours = load.__array_namespace__(), view.model.hours
+    level = xp.full((len(slots), 1), load - view.group.typical)
+    return xp.concat([hours[slots % len(hours)] * view.group.slope(load), level], axis=1)
 
 
 def effects(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
-    direct, response = _regressors(view, slot, load), view.belief.response
-    gradient = load.__array_namespace__().pad(direct, ((0, 0), (0, len(response) - direct.shape[1])))
-    return gradient @ response, gradient
+    xp, (gain, modulators) = load.__array_namespace__(), _gains(view)
+    basis = _basis(view, slot + np.zeros(1, int), load)[0]
+    fresh = _split(view)[0] @ basis
+    direct = ((gain[:, None] * view.structure.choice)[:, :, None] * basis[None, None]).reshape(len(gain), -1)
+    echoes = xp.zeros((len(gain), view.model.lags.shape[1] + view.model.edges.shape[1]))
+    return gain * fresh, xp.concat(
+        [direct, echoes, fresh[:, None] * modulators, xp.zeros((len(gain), CONTROLS))], axis=1
+    )
 
 
 def rebound(view: GroupView) -> tuple[Array, Array]:
-    response, recent = view.belief.response, view.belief.recent
-    return view.model.lags @ response[recent.shape[1] : -CONTROLS], recent @ response[: recent.shape[1]]
+    coefficients, returning, _ = _split(view)
+    scaled = view.structure.choice.T @ (_gains(view)[0][:, None] * coefficients)
+    return returning, view.belief.recent @ scaled.reshape(-1)
 
 
-def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Array, Array, Belief]:
-    """The product of response and rebound is linearised, as in an extended Kalman filter."""
-    xp, belief, (returning, moved) = load.__array_namespace__(), view.belief, rebound(view)
-    direct = seen.shares @ _regressors(view, slot, load)
-    net = direct - returning @ belief.recent
-    gradient = xp.concat([net, -moved @ view.model.lags, xp.zeros(CONTROLS)])
-    recent = xp.concat([direct[None], belief.recent])[:-1]
-    return net @ belief.response[: len(net)], gradient, belief._replace(recent=recent)
+def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
+    coefficients, _, fraction = _split(view)
+    effect = _basis(view, slot + view.structure.offsets, load) @ (_gains(view)[0][:, None] * coefficients).T
+    return -fraction[:, None] * effect, fraction
+
+
+def strength(view: GroupView) -> tuple[Array, Array]:
+    modulators = _modulators(view) * np.array([[1, 1, 0, 0, 1, 1]])
+    variance = ((modulators @ view.belief.response_covariance[_MODULATION, _MODULATION]) * modulators).sum(axis=1)
+    return 1 + modulators @ view.belief.response[_MODULATION], variance**0.5
+
+
+def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Steering, Belief]:
+    xp, (structure, model, _, belief) = load.__array_namespace__(), view
+    (coefficients, returning, fraction), (gain, modulators) = _split(view), _gains(view)
+    moved = np.flatnonzero(structure.side)
+    basis, coefficients, gain = _basis(view, slot + np.r_[0, structure.offsets], load), coefficients[moved], gain[moved]
+    rises = (xp.concat([belief.sent, seen.coming]) - seen.shares[None]).clip(min=0)[:, moved]
+    direct = xp.outer(seen.shares[moved], basis[0])
+    net = direct - (returning @ belief.recent).reshape(direct.shape) - (fraction[:, None] * rises).T @ basis[1:]
+    scaled, fresh = gain[:, None] * coefficients, (net * coefficients).sum(axis=1)
+    gradient = [
+        (gain[:, None] * net).reshape(-1),
+        -(belief.recent @ scaled.reshape(-1)) @ model.lags,
+        -((rises @ scaled) * basis[1:]).sum(axis=1) @ model.edges,
+        fresh @ modulators[moved],
+        xp.zeros(CONTROLS),
+    ]
+    belief = belief._replace(
+        recent=xp.concat([direct.reshape(1, -1), belief.recent])[:-1],
+        sent=xp.concat([belief.sent, seen.shares[None]])[1:],
+        exposure=belief.exposure + np.eye(3)[:, :1] * (seen.shares @ _sides(view))[None] / len(model.hours),
+    )
+    return Steering(gain @ fresh, gain @ fresh - (direct * scaled).sum(), xp.concat(gradient)), belief
 
 
 def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array) -> tuple[Belief, Array, Array]:
@@ -76,15 +149,49 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
     return belief, error, faulty
 
 
-def transition(view: GroupView) -> Belief:
+def transition(view: GroupView, score: Array, information: Array) -> Belief:
     """Every coefficient relaxes towards its prior, so no covariance can grow without bound or collapse."""
-    _, model, group, belief = view
-    xp, decay, keep = belief.means.__array_namespace__(), group.decay, Settings(*model.settings).response_decay
+    _, _, group, belief = view
+    xp, decay = belief.means.__array_namespace__(), group.decay
     return belief._replace(
         means=belief.means * decay[None],
         covariance=belief.covariance * xp.outer(decay, decay) + xp.diag(group.variance * (1 - decay**2)),
+        score=belief.score + xp.stack([score[_LEVELS], information[_LEVELS]]),
+    )
+
+
+def next_day(view: GroupView, calendar: Array) -> Belief:
+    """The strength takes a step of its random walk, and the walk's variance one of stochastic gradient ascent.
+
+    With the right variance, a day's score is uncorrelated with earlier ones. With too little, they share a sign.
+    """
+    from jax.custom_batching import sequential_vmap
+
+    xp, (_, model, group, belief) = calendar.__array_namespace__(), view
+    settings, (score, information), (drift, trend) = Settings(*model.settings), belief.score, belief.drift
+    weight = information / (1 + information)
+    standard = (score / xp.sqrt(information + 1e-12)).clip(-UNUSUAL, UNUSUAL)
+    drift = (drift + DRIFT_RATE * weight * standard * trend - DRIFT_DRAG).clip(
+        settings.least_drift, settings.most_drift
+    )
+    kept = xp.exp(-weight / TREND_DAYS)
+
+    levels, keep = np.eye(len(belief.response))[:, _LEVELS], np.exp(-1 / SHAPE_DAYS)
+    step = levels * xp.exp(drift)[None]
+    covariance = belief.response_covariance + step @ levels.T
+    # What the baseline's filter holds of the old strength says less about the new one.
+    # Batched LAPACK calls from two threads can deadlock XLA's pool, so groups and runs are solved in turn.
+    faded = sequential_vmap(xp.linalg.solve)(covariance, step) @ belief.means[:-1][_LEVELS]
+    angle = 2 * np.pi * np.arange(SEASON_KNOTS) / SEASON_KNOTS
+    today, past = belief.exposure[:1], belief.exposure[1:]
+    return belief._replace(
+        means=belief.means - xp.concat([faded, (belief.response @ faded)[None]]),
         response=group.response_mean + keep * (belief.response - group.response_mean),
-        response_covariance=keep**2 * belief.response_covariance + (1 - keep**2) * group.response_covariance,
+        response_covariance=keep**2 * covariance + (1 - keep**2) * group.response_covariance,
+        season=np.stack([np.cos(angle), np.sin(angle)]) @ calendar[SEASON:],
+        exposure=xp.concat([0 * today, past + (today - past) / FATIGUE_DAYS[:, None]]),
+        score=0 * belief.score,
+        drift=xp.stack([drift, kept * trend + xp.sqrt(1 - kept**2) * standard]),
     )
 
 

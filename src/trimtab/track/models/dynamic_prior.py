@@ -1,15 +1,17 @@
 """The dynamic model's hyperparameters, from the history: empirical Bayes, once, before the filter runs over it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.io.durations import seconds
 from trimtab.track.models import features
 from trimtab.track.models.estimation import NEVER, GroupHistory, fit_variances, robust_ridge, transform
 from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
 from trimtab.track.models.fit import GroupFit, Structure, stack
-from trimtab.track.spec.schema import DAY, TrackMethod, TrackSpec, seconds
+from trimtab.track.spec.schema import DAY, TrackSpec
 
 BENDS = np.array([-2.5, -1.0, 1.0, 2.5])  # in stds of a covariate; beyond them its effect is a straight line
 CONTROLS = 2  # regressors that keep the forecast's own errors from passing for a response
@@ -18,15 +20,29 @@ LINGERING_HOURS, FADING_DAYS, DRIFTING_DAYS = np.array([1.0, 3.0, 24.0]), 1.5, 3
 WANDER = 25  # the drifting shape keeps its fitted pace, but may go much further than a short history shows
 SEASONAL_DAYS = 300  # less cannot tell the season from the weather, and the drifting shape follows it anyway
 RESPONSE_CYCLES, MOST_BOXES = 4, 12  # the response's resolution: over the day, and over the lags of the rebound
+REBOUND_STD = 0.8  # anything from none to all of the moved load may return
+MOST_EDGES = 8  # boxes of snapback, and of anticipation
+EDGE_STD, EDGE_HOURS = 0.3, 3.0  # as a fraction of the effect, and the distance at which less is expected
+# Of the strength: its level on each side, which then drifts; its swing over the year; fatigue over days and weeks.
+MODULATION_STDS = np.array([0.01, 0.01, 0.3, 0.3, 0.1, 0.15])
+CONTROL_STD = 0.2  # a forecast that is off by more than a fifth of its own adjustments is rare
 AWAKE = 0.6  # the prior correlation of two tariffs' effects: those who are awake to one are awake to the others
 
 
 def fit(spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHistory]) -> dict[str, Any]:
     terms = explaining_terms(slots, len(spec.covariates), min(len(past.rows) for past in pasts) > SEASONAL_DAYS * slots)
-    hours, lags, *response = _response_prior(structure, slots, spec.method)
-    groups = [_drifting_group(past, terms, *response) for past in pasts]
+    hours, _ = features.daily_harmonics(slots, RESPONSE_CYCLES)
+    lags = _boxes(seconds(spec.method.rebound) * slots // DAY, MOST_BOXES)
+    before, after = _boxes(structure.snapback, MOST_EDGES), _boxes(structure.anticipation, MOST_EDGES)
+    edges = _block_diagonal(before, after)
+    indirect = _indirect_prior(structure, slots, lags.shape[1], edges)
+
+    def response(fitted: float) -> tuple[np.ndarray, np.ndarray]:
+        return _response_prior(structure, slots, max(spec.method.response_size, fitted / 2), indirect)
+
+    groups = [_drifting_group(past, terms, _around(past, structure.offsets) @ edges, response) for past in pasts]
     driver = np.pad(terms.driver, (0, len(groups[0].decay) - len(terms.driver)), constant_values=features.ONE)
-    return {"groups": stack(groups), "driver": driver, "hours": hours, "lags": lags}
+    return {"groups": stack(groups), "driver": driver, "hours": hours, "lags": lags, "edges": edges}
 
 
 def explaining_terms(slots: int, covariates: int, seasons: bool) -> FeatureSet:
@@ -42,32 +58,44 @@ def explaining_terms(slots: int, covariates: int, seasons: bool) -> FeatureSet:
     return join(parts)
 
 
-def _response_prior(
-    structure: Structure, slots: int, method: TrackMethod
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The bases of the response and of the rebound, and the mean and covariance of their coefficients."""
-    size = method.response_size
-    hours, cycles = features.daily_harmonics(slots, RESPONSE_CYCLES)
-    side = np.delete(structure.side, structure.default)
-    # The last term says how the effect grows with load.
-    alike = (1 - AWAKE) * np.eye(len(side)) + AWAKE * np.outer(side, side)
-    stds = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.03]
-    effects = np.kron(alike, np.diag(stds**2))
-    mean = np.kron(side, np.eye(len(stds))[0]) * size / 2
+def _boxes(count: int, most: int) -> Float[np.ndarray, "count boxes"]:
+    """A piecewise constant basis whose columns sum to 1."""
+    boxes = min(count, most)
+    basis = np.eye(boxes)[np.arange(count) * boxes // max(count, 1)]
+    return basis / np.maximum(basis.sum(axis=0), 1)
 
-    count = seconds(method.rebound) * slots // DAY
-    boxes = min(count, MOST_BOXES)
-    lags = np.eye(boxes)[np.arange(count) * boxes // max(count, 1)]
-    lags /= np.maximum(lags.sum(axis=0), 1)
-    box = np.arange(boxes)
-    std = 0.8 / max(boxes, 1) * np.exp(-box / max(boxes, 1))
-    rebound = np.outer(std, std) * np.exp(-4 * np.abs(box[:, None] - box) / max(boxes, 1))
-    covariance = np.zeros((len(mean) + boxes + CONTROLS,) * 2)
-    at = 0
-    for block in (effects, rebound, 0.2**2 * np.eye(CONTROLS)):
-        covariance[at : at + len(block), at : at + len(block)] = block
-        at += len(block)
-    return hours, lags, np.pad(mean, (0, boxes + CONTROLS)), covariance
+
+def _block_diagonal(*blocks: np.ndarray) -> np.ndarray:
+    return np.block([[a if a is b else np.zeros((a.shape[0], b.shape[1])) for b in blocks] for a in blocks])
+
+
+def _around(past: GroupHistory, offsets: np.ndarray) -> Float[np.ndarray, "rows offsets"]:
+    """How much further the shares of nearby periods push than the row's own."""
+    other, own = past.push[np.clip(past.rows[:, None] + offsets, 0, len(past.push) - 1)], past.push[past.rows, None]
+    return np.sign(other) * np.maximum(np.abs(other) - np.maximum(np.sign(other) * own, 0), 0)
+
+
+def _indirect_prior(structure: Structure, slots: int, boxes: int, edges: np.ndarray) -> np.ndarray:
+    """The covariance of the terms after the effects: rebound, edges, modulation and controls."""
+    box = np.arange(boxes) / max(boxes, 1)
+    std = REBOUND_STD / max(boxes, 1) * np.exp(-box)
+    rebound = np.outer(std, std) * np.exp(-4 * np.abs(box[:, None] - box))
+    hours, width = np.abs(structure.offsets) @ edges * 24 / slots, (edges > 0).sum(axis=0) * 24 / slots
+    edge_variance = EDGE_STD**2 * np.minimum(width, 1) * np.exp(-hours / EDGE_HOURS)
+    return _block_diagonal(rebound, np.diag(np.r_[edge_variance, MODULATION_STDS**2, [CONTROL_STD**2] * CONTROLS]))
+
+
+def _response_prior(
+    structure: Structure, slots: int, size: float, indirect: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of the response's terms, for effects of about this size."""
+    _, cycles = features.daily_harmonics(slots, RESPONSE_CYCLES)
+    side = np.delete(structure.side, structure.default)
+    alike = (1 - AWAKE) * np.eye(len(side)) + AWAKE * np.outer(side, side)
+    # The last term says how the effect grows with load.
+    stds = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.03]
+    mean = np.kron(side, np.eye(len(stds))[0]) * size / 2
+    return np.pad(mean, (0, len(indirect))), _block_diagonal(np.kron(alike, np.diag(stds**2)), indirect)
 
 
 class _Explained(NamedTuple):
@@ -87,17 +115,21 @@ def _explain(past: GroupHistory, design: np.ndarray, penalty: np.ndarray, unit: 
 
 
 def _drifting_group(
-    past: GroupHistory, terms: FeatureSet, response_mean: np.ndarray, response_covariance: np.ndarray
+    past: GroupHistory,
+    terms: FeatureSet,
+    around: np.ndarray,
+    response: Callable[[float], tuple[np.ndarray, np.ndarray]],
 ) -> GroupFit:
     slots = len(terms.shape)
     shape, cycles = features.daily_harmonics(slots, DRIFTING_CYCLES)
-    design = np.hstack([shape[past.slot], terms.values(past.slot, past.drivers), past.moved])
-    penalty = 0.01 / np.r_[np.ones(len(cycles)), terms.std**2, np.ones(past.moved.shape[1])]
+    design = np.hstack([shape[past.slot], terms.values(past.slot, past.drivers), around, past.moved])
+    penalty = 0.01 / np.r_[np.ones(len(cycles)), terms.std**2, np.ones(around.shape[1] + past.moved.shape[1])]
     # Load that stays well above zero may be modelled by its logarithm, if that is the likelier scale.
     unit, low = np.abs(past.load).mean() or 1.0, np.quantile(past.load, 0.02)
     scales = [(unit, NEVER * unit)] + [(low / 3, low / 3)] * bool(low > 0.1 * unit)
     best = min((_explain(past, design, penalty, *scale) for scale in scales), key=lambda fit: fit.misfit)
 
+    response_mean, response_covariance = response(np.abs(best.coefficients[-past.moved.shape[1] :]).max())
     roughness = _roughness(past, best.residuals, slots)
     white, lingering, fading, drifting = _variances(past, best.residuals / roughness[past.slot], slots)
     fading_shape, fading_cycles = features.daily_harmonics(slots, FADING_CYCLES)

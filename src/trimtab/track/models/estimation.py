@@ -18,6 +18,7 @@ class GroupHistory(NamedTuple):
     drivers: Float[np.ndarray, "rows drivers"]
     moved: Float[np.ndarray, "rows tariffs-1"]
     load: Float[np.ndarray, " rows"]
+    push: Float[np.ndarray, " every_row"]  # the share on cheap tariffs less that on dear ones
 
 
 def transform(load: Any, unit: Any, knee: Any) -> Any:

@@ -33,10 +33,17 @@ def update(
     drivers = features.drivers(kind.covariate_drivers, context.calendar[None], smoothed[None])[0, model.driver]
 
     def learn(group: GroupFit, belief: Belief, seen: Observation) -> Belief:
-        view = GroupView(structure, model, group, belief)
-        return kind.transition(view._replace(belief=_correct(view, context.slot, drivers, seen)))
+        return _correct(GroupView(structure, model, group, belief), context.slot, drivers, seen)
 
-    return FilterState(jax.vmap(learn)(model.groups, state.beliefs, seen), smoothed)
+    def next_day(group: GroupFit, belief: Belief) -> Belief:
+        return kind.next_day(GroupView(structure, model, group, belief), context.calendar)
+
+    beliefs = jax.vmap(learn)(model.groups, state.beliefs, seen)
+    slow = beliefs._replace(covariance=None)  # a branch would copy it
+    slow = jax.lax.cond(
+        context.slot == len(model.hours) - 1, jax.vmap(next_day), lambda _, same: same, model.groups, slow
+    )
+    return FilterState(slow._replace(covariance=beliefs.covariance), smoothed)
 
 
 def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) -> Belief:
@@ -46,17 +53,20 @@ def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) ->
     variance = feature @ gain + group.white[slot]
     modelled, baseline_gradient = kind.baseline(group, belief, slot, feature)
     baseline = restore(group, modelled)
-    shift, gradient, belief = kind.steering(view, slot, baseline, seen)
+    (shift, indirect, gradient), belief = kind.steering(view, slot, baseline, seen)
+    echo = (indirect / group.slope(baseline)) ** 2
 
     whitened = gradient / group.slope(baseline) + baseline_gradient
     response_gain = belief.response_covariance @ whitened
     total = variance + whitened @ response_gain
-    error = transform(jnp.where(seen.read, seen.load - shift, baseline), group.unit, group.knee) - modelled
-    std = jnp.sqrt(total + jnp.maximum(noise.excess(belief.noise, seen.shares), 0))
-    belief, error, faulty = kind.robustify(view._replace(belief=belief), slot, seen, modelled, error, std)
+    raw = transform(jnp.where(seen.read, seen.load - shift, baseline), group.unit, group.knee) - modelled
+    std = jnp.sqrt(total + jnp.maximum(noise.excess(belief.noise, seen.shares), 0) + belief.volatility[0] * echo)
+    belief, error, faulty = kind.robustify(view._replace(belief=belief), slot, seen, modelled, raw, std)
 
     trusted, step = seen.read & ~faulty, seen.read / variance
     innovations = jnp.append(whitened, error + whitened @ belief.response)
+    # A clipped error counts for less, so it leaves the response more open.
+    weight = trusted * jnp.where(error == raw, 1, error / raw) / total
     # Quantile tracking, as in adaptive conformal inference.
     missed = (jnp.abs(seen.surprise) > NORMAL_95 * jnp.exp(belief.widening)) - 0.05
     judged = trusted & ~jnp.isnan(seen.surprise)
@@ -64,18 +74,20 @@ def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) ->
         means=belief.means + jnp.outer(innovations, gain * step),
         covariance=belief.covariance - jnp.outer(gain, gain) * step,
         response=belief.response + response_gain * (trusted * error / total),
-        response_covariance=belief.response_covariance - jnp.outer(response_gain, response_gain) * (trusted / total),
+        response_covariance=belief.response_covariance - jnp.outer(response_gain, response_gain) * weight,
         widening=jnp.clip(belief.widening + judged * missed * CALIBRATION_RATE / slots, -2, 3),
         readings=belief.readings + seen.read,
     )
-    return noise.learn(belief, seen.shares, error, total, trusted, slots) if structure.learns_noise else belief
+    if structure.learns_noise:
+        belief = noise.learn(belief, seen.shares, echo, error, total, trusted, slots)
+    return kind.transition(view._replace(belief=belief), whitened * trusted * error / total, whitened**2 * weight)
 
 
 def pack(fields: Sequence[Any], model: LoadFit) -> np.ndarray:
     """One array, padded to one period or `most_rows`: only two shapes compile, and dispatch is most of a live round."""
     count = len(fields[0])
     rows = 1 if count == 1 else model.most_rows
-    columns = [field.reshape(count, -1) if field.ndim != 2 else field for field in fields]
+    columns = [field.reshape(count, field.size // count) if field.ndim != 2 else field for field in fields]
     packed = np.concatenate(columns, axis=1, dtype=float)
     return packed if count == rows else np.concatenate([packed, np.zeros((rows - count, packed.shape[1]))])
 
@@ -98,18 +110,29 @@ def _absorb(structure: Structure, model: LoadFit, state: FilterState, packed: Ar
     groups = (len(model.weight),)
 
     def step(row: Array | int, state: FilterState) -> FilterState:
-        shapes = (*context_shapes(model), (*groups, structure.tariffs), groups, groups, ())
-        slot, calendar, covariates, shares, load, surprise, _ = (part[0] for part in unpack(packed[row][None], shapes))
+        shapes = (
+            *context_shapes(model),
+            (*groups, structure.tariffs),
+            (*groups, structure.anticipation, structure.tariffs),
+            groups,
+            groups,
+            (),
+        )
+        slot, calendar, covariates, shares, coming, load, surprise, _ = (
+            part[0] for part in unpack(packed[row][None], shapes)
+        )
         context = Exogenous(slot.astype(int), calendar, covariates)
-        return update(structure, model, state, context, Observation(shares, load, ~jnp.isnan(load), surprise))
+        return update(structure, model, state, context, Observation(shares, coming, load, ~jnp.isnan(load), surprise))
 
     return step(0, state) if len(packed) == 1 else jax.lax.fori_loop(0, packed[:, -1].sum().astype(int), step, state)
 
 
 def absorb(structure: Structure, model: LoadFit, state: FilterState, *columns: np.ndarray) -> FilterState:
-    """The state after further periods, given their contexts, shares, load and surprise. Unread load is NaN."""
+    """The state after further periods: their contexts, shares, coming shares, load (NaN if unread) and surprise."""
     count = len(columns[0])
-    learning = structure._replace(policy="", budgeted=False, goal="track", grid=0)  # it does not depend on these
+    learning = structure._replace(
+        policy="", budgeted=False, goal="track", grid=0, billed=False, windows=0, holdout=False
+    )
     with jax.enable_x64(True):
         return _absorb(learning, model, state, pack([*columns, np.ones((count, 1))], model))
 

@@ -23,11 +23,22 @@ class Structure(NamedTuple):
     goal: str = "track"
     grid: int = 100
     learns_noise: bool = True
+    billed: bool = False  # the bill has a cap
+    windows: int = 0  # the most in a request; 0 where shares may change with every block
+    holdout: bool = False
+    snapback: int = 0  # periods after a tariff ends in which load may overshoot
+    anticipation: int = 0  # and before it begins
+    loss: str = "squared"  # of the request
 
     @property
     def side(self) -> np.ndarray:
         """The direction in which each tariff is meant to move load: 1 if cheap, -1 if dear, 0 for the default."""
         return np.sign(self.default - np.arange(self.tariffs))
+
+    @property
+    def offsets(self) -> Int[np.ndarray, " offsets"]:
+        """The other periods whose tariffs may move a period's load, as distances from it."""
+        return np.r_[-self.snapback : 0, 1 : self.anticipation + 1]
 
     @property
     def choice(self) -> Float[np.ndarray, "tariffs tariffs-1"]:
@@ -60,7 +71,11 @@ class Settings(NamedTuple):
     allowance: float  # max_dear_time
     move_cost: float  # in squared load, per period in which all customers are moved
     probe: float
-    response_decay: float
+    response_size: float
+    least_drift: float  # the log of the daily variance of the response's strength
+    most_drift: float
+    bill_rise: float
+    linear_move_cost: float  # in load, for losses that are linear in it
     floor: float  # paper: predictions are clipped to [floor, bound]
     bound: float  # C
     ridge: float  # λ
@@ -71,10 +86,13 @@ class Settings(NamedTuple):
 class LoadFit(NamedTuple):
     groups: GroupFit
     weight: Float[Array, " groups"]  # each group's share of the customers
+    size: Float[Array, " groups"]  # the mean absolute load, never zero
     driver: Int[Array, " features"]
     covariate_scale: Float[Array, "2 covariates"]  # mean and std
     hours: Float[Array, "slots shapes"]  # the basis of the response over the day
     lags: Float[Array, "lags boxes"]  # the basis of the rebound over the periods that follow
+    edges: Float[Array, "offsets boxes"]  # the basis of snapback and anticipation
+    prices: Float[Array, " tariffs"]
     settings: Float[Array, " settings"]  # the fields of Settings, as one array
 
     @property

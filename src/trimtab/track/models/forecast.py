@@ -22,12 +22,41 @@ class Forecast(NamedTuple):
     effect_std: Float[Array, "groups periods tariffs"]
     carried: Float[Array, "groups periods"]  # the rebound of earlier periods
     impulse_response: Float[Array, "groups periods periods"]  # how load moved in one period shows in each
+    edge: Float[Array, "groups periods offsets tariffs"]  # per share that is on the tariff at that offset, but not now
+    edge_fraction: Float[Array, "groups offsets"]  # the same, as a fraction of the effect and with its sign turned
+    before: Float[Array, "groups snapback tariffs"]  # the shares of the last periods
+    volatility: Float[Array, " groups"]  # the variance of rebound and edges, over their square
     noise: Float[Array, "groups periods tariffs tariffs"]  # Γ
     uncertainty: Float[Array, "groups periods tariffs tariffs"]  # of the estimate: ρ²‖φ‖² in the norm of V⁻¹
 
     def expected(self, shares: Float[Array, "periods groups tariffs"]) -> Float[Array, "groups periods"]:
+        return self.linear(shares) + (self.edge * self.rises(shares)).sum(axis=(2, 3))
+
+    def linear(self, shares: Float[Array, "periods groups tariffs"]) -> Float[Array, "groups periods"]:
+        """The expected load but for the edges."""
         moved = (self.effect * shares.swapaxes(0, 1)).sum(axis=2)
         return self.baseline + self.carried + (moved[:, :, None] * self.impulse_response).sum(axis=1)
+
+    def rises(self, shares: Float[Array, "periods groups tariffs"]) -> Float[Array, "groups periods offsets tariffs"]:
+        own, past = shares.swapaxes(0, 1), self.before.shape[1]
+        ahead = self.edge.shape[2] - past
+        every = jnp.pad(jnp.concatenate([self.before, own], axis=1), ((0, 0), (0, ahead), (0, 0)))
+        others = every[:, np.arange(len(shares))[:, None] + np.delete(np.arange(past + ahead + 1), past)[None]]
+        return jnp.maximum(others - own[:, :, None], 0)
+
+    def linearised(self, structure: Structure, shares: Array, active: Array) -> "Forecast":
+        """A forecast whose linear part holds the edges too, if `active`: exactly so at these shares."""
+        if not self.edge.size:
+            return self
+        off, count = (structure.side != 0) * 1.0, len(shares)
+        rises, own = self.rises(shares) @ off, (shares @ off).T[:, :, None]
+        # The part of another period's shares that is a rise from this one's.
+        weights = -self.edge_fraction[:, None] * jnp.where(own > 0, rises / (rises + own + 1e-300), 1)
+        distance = np.arange(count)[:, None, None] - np.arange(count)[None, :, None] == structure.offsets[None, None]
+        linear = self._replace(
+            impulse_response=self.impulse_response + active * (weights[:, None] * distance[None]).sum(axis=3)
+        )
+        return linear._replace(carried=self.carried + active * (self.expected(shares) - linear.linear(shares)))
 
 
 def forecast(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous) -> Forecast:
@@ -72,6 +101,9 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
         effect,
         jnp.sqrt(jnp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
         *rebound_response(*kind.rebound(view), count),
+        *jax.vmap(lambda *row: kind.edges(view, *row), out_axes=(0, None))(slot, baseline),
+        belief.sent,
+        belief.volatility[0],
         slope**2 * (group.white[slot][:, None, None] + noise.matrix(belief.noise, structure.tariffs)[None]),
         jnp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
         + slope**2 * variance[:, None, None],

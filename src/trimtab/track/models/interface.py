@@ -2,13 +2,18 @@
 
 from typing import Any, Protocol
 
+from trimtab.io.durations import seconds
 from trimtab.track.models import additive, dynamic
 from trimtab.track.models.estimation import GroupHistory
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
-from trimtab.track.models.state import Belief, GroupView, Observation
+from trimtab.track.models.state import Belief, GroupView, Observation, Steering
 from trimtab.track.spec.schema import TrackSpec
 
 PRESETS = {"default": ("dynamic", "probing"), "paper": ("additive", "optimistic")}
+
+HOLDOUT = 0.125  # of events: after 50, at a noise of 4%, delivery is known to within 4 points
+SNAPBACK_SECONDS = 3 * 3600  # about as long as heating takes to catch up
+WINDOWS = 4  # in a day, where only the events are limited
 
 
 class LoadModel(Protocol):
@@ -18,7 +23,7 @@ class LoadModel(Protocol):
     """
 
     def fit(self, spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHistory]) -> dict[str, Any]:
-        """The `groups`, `driver`, `hours` and `lags` of `LoadFit`."""
+        """The `groups`, `driver`, `hours`, `lags` and `edges` of `LoadFit`."""
 
     def covariate_drivers(self, smoothed: Array) -> Array:
         """The non-linear transforms of the smoothed covariates."""
@@ -29,19 +34,28 @@ class LoadModel(Protocol):
     def effects(self, view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
         """The change in `load` if everyone is moved to each tariff, and its gradient in the response."""
 
-    def steering(self, view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Array, Array, Belief]:
-        """What all steering adds to `load`, its gradient, and the belief with these shares remembered."""
+    def steering(self, view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Steering, Belief]:
+        """What all steering adds to `load`, and the belief with these shares remembered."""
 
     def rebound(self, view: GroupView) -> tuple[Array, Array]:
         """By lag: the fraction of moved load that returns, and the load that was moved that long ago."""
+
+    def edges(self, view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
+        """By offset: the load per share that is on each tariff then but not now, and that over its effect."""
+
+    def strength(self, view: GroupView) -> tuple[Array, Array]:
+        """The response to cheap and to dear tariffs over that of fresh customers in this season, and its std."""
 
     def robustify(
         self, view: GroupView, slot: Array, seen: Observation, *forecast: Array
     ) -> tuple[Belief, Array, Array]:
         """From the modelled baseline, its error and std: the belief, the error to learn from, and if it is a fault."""
 
-    def transition(self, view: GroupView) -> Belief:
-        """The belief one period later."""
+    def transition(self, view: GroupView, score: Array, information: Array) -> Belief:
+        """The belief one period later, given the period's score and information for each term of the response."""
+
+    def next_day(self, view: GroupView, calendar: Array) -> Belief:
+        """The belief after the changes that come once a day. The baseline's covariance is not among them."""
 
     def bounds(self, model: LoadFit) -> tuple[Array, Array]:
         """The range that forecasts are clipped to."""
@@ -50,16 +64,26 @@ class LoadModel(Protocol):
 LOAD_MODELS: dict[str, LoadModel] = {"dynamic": dynamic, "additive": additive}
 
 
-def structure_of(spec: TrackSpec, preset: str) -> Structure:
-    model, policy = PRESETS[preset]
-    budgeted = spec.max_dear_time < 1 and spec.default_index < len(spec.tariffs) - 1
+def holdout_of(spec: TrackSpec, preset: str) -> float:
+    """The published method withholds nothing, unless the spec says so."""
+    return HOLDOUT * (preset == "default") if spec.holdout is None else spec.holdout
+
+
+def structure_of(spec: TrackSpec, preset: str, period: int) -> Structure:
+    (model, policy), method = PRESETS[preset], spec.method
+    billed, dynamic = spec.max_bill_rise is not None, model == "dynamic"
     return Structure(
         model,
         policy,
         len(spec.tariffs),
         spec.default_index,
-        budgeted,
-        spec.method.goal,
-        spec.method.grid,
-        learns_noise=policy == "probing" and spec.method.noise_covariance is None,
+        budgeted=(spec.max_dear_time < 1 or billed) and spec.default_index < len(spec.tariffs) - 1,
+        goal=method.goal,
+        grid=method.grid,
+        learns_noise=policy == "probing" and method.noise_covariance is None,
+        billed=billed,
+        windows=spec.in_windows * (spec.max_changes // 2 if spec.max_changes else WINDOWS),
+        holdout=holdout_of(spec, preset) > 0,
+        snapback=dynamic * min(seconds(method.rebound), SNAPBACK_SECONDS) // period,
+        anticipation=dynamic * seconds(method.anticipation) // period,
     )

@@ -10,6 +10,8 @@ from jaxtyping import Float
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.state import Belief
 
+VOLATILITY = (0.2**2, 0.1**2)  # before any data: echoes vary by about a fifth, and perhaps by a half
+
 
 def _pairs(shares: Float[Array, "*rows tariffs"]) -> Float[Array, "*rows pairs"]:
     first, second = np.triu_indices(shares.shape[-1])
@@ -42,20 +44,30 @@ def prior(structure: Structure, groups: GroupFit, known: np.ndarray | None) -> t
     return level, white[:, None, None] ** 2 * np.eye(len(first))
 
 
-def learn(belief: Belief, shares: Array, error: Array, variance: Array, trusted: Array, slots: int) -> Belief:
+def learn(
+    belief: Belief, shares: Array, echo: Array, error: Array, variance: Array, trusted: Array, slots: int
+) -> Belief:
     """One step of the slides' regression of squared errors on ppᵀ, taken while steering.
 
     The errors are of forecasts, whose own variance is known and subtracted. So no opening phase has to end first.
+    Rebound and anticipation vary too, in proportion to their size: `echo` is its square.
     """
     pairs = _pairs(shares)
-    expected = pairs @ belief.noise
+    volatility, uncertainty = belief.volatility
+    expected = pairs @ belief.noise + volatility * echo
     gain = belief.noise_covariance @ pairs
     square = gain[:, None] * gain[None]
     # A squared normal error has twice its mean squared as variance; real errors have heavier tails.
-    step = trusted / (pairs @ gain + 3 * (variance + expected.clip(min=0)) ** 2)
+    step = trusted / (pairs @ gain + uncertainty * echo**2 + 3 * (variance + expected.clip(min=0)) ** 2)
     forgetting = trusted * square / (pairs @ gain) / (365 * slots)
+    surprise, pull = step * (error**2 - variance - expected), uncertainty * echo
+    learned = [
+        (volatility + pull * surprise).clip(min=0),
+        uncertainty - pull**2 * step + uncertainty * trusted / (365 * slots) * (uncertainty < VOLATILITY[1]),
+    ]
     return belief._replace(
-        noise=belief.noise + gain * step * (error**2 - variance - expected),
+        volatility=pairs.__array_namespace__().stack(learned),
+        noise=belief.noise + gain * surprise,
         noise_covariance=belief.noise_covariance - square * step + forgetting,
     )
 

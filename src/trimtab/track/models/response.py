@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from trimtab.track.models.fit import GroupFit, LoadFit, Structure, stack
 from trimtab.track.models.interface import LOAD_MODELS
-from trimtab.track.models.state import Belief, FilterState, GroupView
+from trimtab.track.models.state import NORMAL_95, Belief, FilterState, GroupView
+
+FADED = 0.8  # a strength that is surely below this raises an alarm
 
 
 class TariffResponse(NamedTuple):
@@ -19,6 +21,14 @@ class TariffResponse(NamedTuple):
     mean_std: Float[np.ndarray, "groups tariffs"]  # of the effect's mean over the day
     rebound: Float[np.ndarray, "groups lags"]  # the fraction of moved load that returns in each later period
     rebound_std: Float[np.ndarray, " groups"]  # of its sum
+    anticipation: Float[np.ndarray, " groups"]  # the rise just before a long event, as a fraction of its cut
+    snapback: Float[np.ndarray, " groups"]  # and just after it, beyond the rebound
+    strength: Float[np.ndarray, "groups 2"]  # to cheap and to dear tariffs, over that of fresh customers
+    strength_std: Float[np.ndarray, "groups 2"]
+
+    @property
+    def faded(self) -> Bool[np.ndarray, "groups 2"]:
+        return self.strength + NORMAL_95 * self.strength_std < FADED
 
 
 def views(structure: Structure, model: LoadFit, state: FilterState) -> list[GroupView]:
@@ -45,25 +55,6 @@ def _of_group(view: GroupView, usual: np.ndarray) -> TariffResponse:
         kind.rebound(view._replace(belief=view.belief._replace(response=unit)))[0].sum()
         for unit in np.eye(len(response))
     ]
-    return TariffResponse(
-        usual, effect, std(gradient), std(gradient.mean(axis=0)), kind.rebound(view)[0], std(np.array(total))
-    )
-
-
-def steered_load(
-    structure: Structure,
-    model: LoadFit,
-    state: FilterState,
-    slot: np.ndarray,
-    baseline: Float[np.ndarray, "rows groups"],
-    shares: Float[np.ndarray, "rows groups tariffs"],
-) -> Float[np.ndarray, "rows groups"]:
-    """What steering added to the load of consecutive periods, rebound included, by the response as it is now known."""
-    kind, columns = LOAD_MODELS[structure.model], []
-    for group, view in enumerate(views(structure, model, state)):
-        moved = [
-            kind.effects(view, *row)[0] @ share
-            for *row, share in zip(slot, baseline[:, group], shares[:, group], strict=True)
-        ]
-        columns.append(np.convolve(moved, np.r_[1, -kind.rebound(view)[0]])[: len(moved)])
-    return np.column_stack(columns)
+    edges = np.split(kind.edges(view, 0, usual[0])[1], [view.structure.snapback])
+    echoes = kind.rebound(view)[0], std(np.array(total)), edges[1].sum(), edges[0].sum()
+    return TariffResponse(usual, effect, std(gradient), std(gradient.mean(axis=0)), *echoes, *kind.strength(view))

@@ -21,9 +21,15 @@ class Belief(NamedTuple):
     means: Float[Array, "terms+1 features"]
     covariance: Float[Array, "features features"]
     usual: Float[Array, " slots"]  # the modelled load of the last two weeks, less the centre
-    response: Float[Array, " terms"]  # effects by tariff and hour, then the rebound, then the controls
+    response: Float[Array, " terms"]  # effects by tariff and hour, then what the load model adds
     response_covariance: Float[Array, "terms terms"]
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
+    sent: Float[Array, "snapback tariffs"]  # the shares of the last periods, in order of time
+    season: Float[Array, "2"]  # today's place in the year, as a cosine and a sine
+    exposure: Float[Array, "3 2"]  # to cheap and to dear tariffs: today so far, over days, over weeks
+    score: Float[Array, "2 2"]  # today's gradient of the log likelihood in each side's strength, and its information
+    drift: Float[Array, "2 2"]  # by side: the log of the strength's daily variance, and the recent standardised score
+    volatility: Float[Array, "2"]  # the variance of rebound and anticipation over their square, and that of this
     noise: Float[Array, " pairs"]  # Γ less the noise that the baseline's model expects, as an upper triangle
     noise_covariance: Float[Array, "pairs pairs"]
     faults: Float[Array, " slots"]  # for how many days in a row the reading was beyond belief
@@ -58,6 +64,15 @@ class Observation(NamedTuple):
     """What happened in a period."""
 
     shares: Float[Array, "groups tariffs"]
+    coming: Float[Array, "groups anticipation tariffs"]  # the shares of the next periods, as far as announced
     load: Float[Array, " groups"]
     read: Bool[Array, " groups"]
     surprise: Float[Array, " groups"]  # the decision's error over its uncalibrated std; NaN without a decision
+
+
+class Steering(NamedTuple):
+    """What the shares of a period and of those around it add to its load."""
+
+    load: Float[Array, ""]
+    indirect: Float[Array, ""]  # the part that the other periods cause
+    gradient: Float[Array, " terms"]

@@ -1,14 +1,14 @@
 """The fitted state at any period, as a function of the ledger, with checkpoints to spare the replay."""
 
+import copy
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.track.data.calendar import PeriodLimits
-from trimtab.track.ledger.periods import Ledger
+from trimtab.track.ledger.periods import AIMED, Ledger
 from trimtab.track.models import additive, features, noise
-from trimtab.track.models.filter import absorb, to_device
+from trimtab.track.models.fit import LoadFit
 from trimtab.track.models.setup import TrackerSetup, initial_state
 from trimtab.track.models.state import FilterState
 
@@ -25,16 +25,43 @@ class KnownAhead(NamedTuple):
     cap: np.ndarray
     first: np.ndarray
     length: np.ndarray
+    day: np.ndarray
 
 
 class Timeline:
-    def __init__(self, setup: TrackerSetup, ledger: Ledger) -> None:
-        self.setup, self.calendar, self.ledger, self.opening = setup, setup.calendar, ledger, setup.opening
-        self.structure, self.on_device = setup.structure, to_device(setup.model)
+    def __init__(self, setup: TrackerSetup, ledger: Ledger, roster: bytes = b"") -> None:
+        self.ledger, self.roster = ledger, roster
         self.checkpoints: dict[int, FilterState] = {}  # row -> the state just before it
         self.unsaved: set[int] = set()
-        self._stretch = lru_cache(maxsize=4)(self._work_out)
+        self.rewritten: set[str] = set()  # of "setup" and "roster"
         self._opening_end: int | None = None
+        self._take(setup)
+
+    def _take(self, setup: TrackerSetup) -> None:
+        self.setup, self.calendar, self.structure, self.opening = setup, setup.calendar, setup.structure, setup.opening
+        self._stretch = lru_cache(maxsize=4)(self._work_out)
+        self._on_device: LoadFit | None = None
+
+    def replace_setup(self, setup: TrackerSetup, relearn: bool) -> None:
+        self._take(setup)
+        self.rewritten.add("setup")
+        if relearn:
+            self.forget(-1)
+
+    def scratch(self) -> "Timeline":
+        """A copy whose changes are not kept."""
+        other = copy.copy(self)
+        other.ledger, other.checkpoints, other.unsaved = self.ledger.copy(), dict(self.checkpoints), set()
+        return other
+
+    @property
+    def on_device(self) -> LoadFit:
+        """The fit, for compiled code. Only those who ask for it load JAX."""
+        if self._on_device is None:
+            from trimtab.track.models.filter import to_device
+
+            self._on_device = to_device(self.setup.model)
+        return self._on_device
 
     def _work_out(self, stretch: int) -> KnownAhead:
         """A stretch and a request's worth of the next, so that no request straddles two."""
@@ -45,12 +72,43 @@ class Timeline:
         draws = [
             np.random.default_rng([self.setup.seed, stretch + ahead]).normal(size=(STRETCH, *table)) for ahead in (0, 1)
         ]
-        limits: PeriodLimits = self.calendar.limits(begin, end)
+        limits = self.calendar.limits(begin, end)
         return KnownAhead(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), *limits)
 
     def known(self, begin: int, end: int) -> KnownAhead:
         stretch, offset = divmod(begin, STRETCH)
         return KnownAhead(*[field[offset : offset + end - begin] for field in self._stretch(stretch)])
+
+    def put(self, begin: int, records: np.ndarray) -> bool:
+        """Write to the ledger, forget the states that no longer hold, and say whether anything changed."""
+        old = self.ledger.get(begin, begin + len(records))
+        if old.tobytes() == records.tobytes():
+            return False
+        first = begin
+        if len(records) > 1:
+            before, after = (part.view(np.uint8).reshape(len(part), -1) for part in (old, records))
+            first += int((before != after).any(axis=1).argmax())
+        for part in (old, records) if old["shares"].tobytes() != records["shares"].tobytes() else ():
+            # Earlier periods may have seen these shares coming.
+            if not part["announced"][0] >= first or len(part) > 1:
+                steered = (part["shares"][:, :, self.structure.default] < 1).any(axis=1)
+                since = np.maximum(
+                    np.nan_to_num(part["announced"]), np.arange(len(part)) + begin - self.structure.anticipation
+                )
+                first = int(since[steered].min(initial=first))
+        self.ledger.put(begin, records)
+        self.forget(first)
+        return True
+
+    def _coming(self, begin: int, end: int) -> np.ndarray:
+        """For each row, the shares of the next ones that had been announced by then."""
+        ahead, table = self.structure.anticipation, self.ledger.rows.dtype["shares"].shape
+        if begin + 1 >= self.ledger.length:
+            return np.zeros((end - begin, table[0], ahead, table[1]))
+        later = self.ledger.get(begin, end + ahead)
+        index = np.arange(end - begin)[:, None] + np.arange(1, ahead + 1)
+        unknown = later["announced"][index] > np.arange(begin, end)[:, None]
+        return (later["shares"][index] * ~unknown[:, :, None, None]).swapaxes(1, 2)
 
     def forget(self, row: int) -> None:
         """The ledger changed at `row`: no later state holds."""
@@ -66,6 +124,8 @@ class Timeline:
     def state(self, row: int) -> FilterState:
         if row in self.checkpoints:
             return self.checkpoints[row]
+        from trimtab.track.models.filter import absorb
+
         head, day = self.ledger.read_until, self.calendar.grid.per_day
         at = max((at for at in self.checkpoints if at <= row), default=0)
         state = self.checkpoints[at] if at else self._initial()
@@ -78,17 +138,8 @@ class Timeline:
             load, shares = rows["load"], rows["shares"]
             as_decided = np.abs(shares - rows["decided"]).sum(axis=2) < AS_DECIDED
             surprise = np.where(as_decided, (load - rows["expected"]) / rows["std"], np.nan)
-            state = absorb(
-                self.structure,
-                self.on_device,
-                state,
-                known.slot,
-                known.calendar,
-                rows["covariates"],
-                shares,
-                load,
-                surprise,
-            )
+            columns = known.slot, known.calendar, rows["covariates"], shares, self._coming(at, end), load, surprise
+            state = absorb(self.structure, self.on_device, state, *columns)
             at = end
             if at == opening_end:
                 state = self._with_noise(state, at)
@@ -98,7 +149,7 @@ class Timeline:
 
     def _initial(self) -> FilterState:
         given = self.calendar.spec.method.noise_covariance
-        return to_device(initial_state(self.structure, self.setup.model, given))
+        return initial_state(self.structure, self.setup.model, given)
 
     def _keep(self, row: int, state: FilterState) -> None:
         """Checkpoints thin out with age, so a correction replays at most about twice the time since it."""
@@ -118,7 +169,7 @@ class Timeline:
 
     def _find_opening_end(self) -> int:
         """The row after the opening phase's last reading, or 0 while Γ cannot be estimated."""
-        if not self.opening or self.ledger.aimed < self.opening or self.calendar.spec.method.noise_covariance:
+        if not self.opening or self.ledger.totals[AIMED] < self.opening or self.calendar.spec.method.noise_covariance:
             return 0
         if self._opening_end is None:
             steered = self._steered(self.ledger.length)
@@ -131,10 +182,4 @@ class Timeline:
         level = noise.from_opening(
             self.structure, model, state.beliefs, values, rows["shares"][steered], rows["load"][steered]
         )
-        return to_device(state._replace(beliefs=state.beliefs._replace(noise=level)))
-
-
-class Tracked(Protocol):
-    """A tracker, as the layers below it see it."""
-
-    timeline: Timeline
+        return state._replace(beliefs=state.beliefs._replace(noise=level))

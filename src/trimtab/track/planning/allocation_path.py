@@ -12,6 +12,8 @@ from jaxtyping import Float
 
 from trimtab.track.models.fit import Array, Structure
 
+FEW_TARIFFS = 4  # up to which a fused sum beats a matrix product; with more, it takes gigabytes
+
 
 class AllocationPath(NamedTuple):
     start: Float[Array, "segments groups tariffs"]
@@ -24,29 +26,28 @@ def _sides(structure: Structure) -> list[np.ndarray]:
     return [side for side in sides if len(side)]
 
 
-def adjacent(
-    structure: Structure, cap: Float[Array, " tariffs"], effect: Float[Array, "groups *tariffs"]
-) -> AllocationPath:
-    """The slides' rule: at most two adjacent tariffs, the same in every group.
+def adjacent(structure: Structure, cap: Float[Array, "groups tariffs"], merit: Array) -> AllocationPath:
+    """The slides' rule: at most two adjacent tariffs, the same in every group, whatever their merit.
 
     Customers for whom a tariff has no room stay on the next one towards the default.
     """
-    pure = np.eye(structure.tariffs)
+    pure, default = np.eye(structure.tariffs)[:, None], structure.default
     starts, steps = [], []
     for side in _sides(structure):
-        start = jnp.asarray(pure[structure.default])
+        start = alone = jnp.broadcast_to(pure[default], cap.shape)
         for reach in range(len(side)):
-            corner = jnp.asarray(pure[structure.default])
+            corner = alone
             for tariff in side[reach::-1]:
-                corner += jnp.minimum(cap[tariff], corner[structure.default]) * (pure[tariff] - pure[structure.default])
+                moved = jnp.minimum(cap[:, tariff], corner[:, default] - 1 + cap[:, default])
+                corner += moved[:, None] * (pure[tariff] - pure[default])
             starts.append(start)
             steps.append(corner - start)
             start = corner
-    return AllocationPath(*(jnp.repeat(jnp.stack(part)[:, None], len(effect), axis=1) for part in (starts, steps)))
+    return AllocationPath(jnp.stack(starts), jnp.stack(steps))
 
 
 def merit_order(
-    structure: Structure, cap: Float[Array, " tariffs"], effect: Float[Array, "groups tariffs"]
+    structure: Structure, cap: Float[Array, "groups tariffs"], effect: Float[Array, "groups tariffs"]
 ) -> AllocationPath:
     """Call first on the group and tariff that move most load per customer, so that the fewest are disturbed."""
     groups, pure = len(effect), np.eye(structure.tariffs)
@@ -56,8 +57,8 @@ def merit_order(
         merit = effect[group, tariff] * np.sign(structure.default - tariff)
         order = np.arange(len(group))
         ahead = (merit[None] > merit[:, None]) | ((merit[None] == merit[:, None]) & (order[None] < order[:, None]))
-        taken = (ahead & (group[None] == group[:, None])) @ cap[tariff]
-        room = jnp.clip(1 - taken, 0, cap[tariff])
+        taken = (ahead & (group[None] == group[:, None])) @ cap[group, tariff]
+        room = jnp.clip(cap[group, structure.default] - taken, 0, cap[group, tariff])
         step = room[:, None, None] * (
             np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[structure.default])[:, None]
         )
@@ -77,6 +78,8 @@ def quadratic(
     """The sum over groups of pᵀ·form·p along each period's segments, as coefficients of 1, x and x²."""
 
     def product(left: Array, right: Array) -> Array:
+        if form.shape[-1] > FEW_TARIFFS:
+            return jnp.einsum("tsgk,tgkl,tsgl->ts", left, form, right)
         return (left[..., :, None] * right[..., None, :] * form[:, None]).sum(axis=(2, 3, 4))
 
     start, step = paths

@@ -1,7 +1,7 @@
-"""Spending `max_dear_time` where it helps most, and never more than has accrued.
+"""Spending each group's accounts where they help most, and never more than has accrued.
 
-Each decided period pays its allowance into a bank. Dear time has a price that rises as the bank empties, so it is
-spent only where it removes more error than that. The price settles where spending matches the allowance.
+Each decided period pays its allowance into a bank. Dear time has a Lagrange multiplier, its price, that rises as the
+bank empties, so it is spent only where it is worth more than that. The bill has one too, while its cap binds.
 """
 
 from collections.abc import Callable
@@ -9,65 +9,78 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Bool, Float
 
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
 from trimtab.track.planning.objectives import Problem
-from trimtab.track.planning.request import Request
+from trimtab.track.planning.request import Request, Standing
 
 RESERVE_DAYS = 30  # of allowance that is kept for worse periods: a spell of weather is shorter
 HALVINGS = 8  # of the range of prices; trimming takes up the rest
+SLACK = 1e-5  # of a period's budget, kept back against rounding
 
 
-def _worth(structure: Structure, forecast: Forecast, problem: Problem) -> tuple[Array, Array]:
-    """Roughly the error that a period of dear time removes: as a rule, and at the very most in this request."""
-    size = jnp.abs(forecast.effect[:, :, structure.default + 1 :]) + forecast.effect_std[:, :, structure.default + 1 :]
-    effect = problem.weight @ size.max(axis=2)
-    gap = jnp.abs(problem.loss.target - problem.weight @ forecast.baseline) + effect
-    return (effect**2 * problem.aimed).sum() / jnp.maximum(problem.aimed.sum(), 1), 4 * size.max() * gap.max()
+def opening_prices(
+    structure: Structure, model: LoadFit, ahead: Forecast, standing: Standing, problem: Problem
+) -> Float[Array, "accounts groups"]:
+    """The prices that save dear time for later requests."""
+    price = standing.threshold
+    if structure.loss == "squared":
+        size = _dear_effect(structure, ahead)
+        usual = (size * (problem.weight @ size)[None]) @ problem.loss.curvature / jnp.maximum(problem.aimed.sum(), 1)
+        periods = jnp.minimum(standing.elapsed / 4, RESERVE_DAYS * len(model.hours))
+        reserve = Settings(*model.settings).allowance * standing.willing * periods
+        price = usual * jnp.maximum(reserve / jnp.maximum(problem.bank[0], 1e-6) - 1, 0)
+    return jnp.pad(price[None], ((0, len(problem.bank) - 1), (0, 0)))
+
+
+def _dear_effect(structure: Structure, ahead: Forecast) -> Float[Array, "groups periods"]:
+    return (jnp.abs(ahead.effect) + ahead.effect_std)[:, :, structure.default + 1 :].max(axis=2)
 
 
 def within_budget(
     structure: Structure,
-    model: LoadFit,
-    forecast: Forecast,
+    ahead: Forecast,
     request: Request,
     problem: Problem,
+    price: Array,
     choose: Callable[[Array], Array],
-) -> Array:
-    """The shares at the bank's price; if they overdraw it, at the least higher price at which they do not."""
-    slots = len(model.hours)
-    usual, most = _worth(structure, forecast, problem)
-    reserve = Settings(*model.settings).allowance * jnp.minimum(request.elapsed / 4, RESERVE_DAYS * slots)
-    price = usual * jnp.maximum(reserve / jnp.maximum(request.bank, 1e-6) - 1, 0)
+) -> tuple[Array, Bool[Array, ""]]:
+    """The shares at the least prices from `price` up that overdraw no bank, and whether a bank holds them back."""
+    size, baseline = _dear_effect(structure, ahead), problem.weight @ ahead.baseline
+    steepest = jnp.abs(problem.loss.gradient(baseline)) + 2 * problem.loss.curvature * (problem.weight @ size)
+    most = 2 * size.max() * steepest.max() / jnp.maximum(jnp.abs(problem.usage).max(axis=(1, 3)), 1e-9)
+    most *= jnp.maximum(request.commits.max(), 1)
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        tries, low, high, _, best = carry
-        trial = jnp.where(tries == 0, low, ((jnp.sqrt(low) + jnp.sqrt(high)) / 2) ** 2)
+        tries, low, high, bound, best = carry
+        trial = jnp.where(bound, ((jnp.sqrt(low) + jnp.sqrt(high)) / 2) ** 2, low)
         shares = choose(trial)
-        over = (shares * problem.dear).sum() > request.bank
+        over = (shares[None] * problem.usage).sum(axis=(1, 3)) > jnp.maximum(problem.bank, 0)
         # The last plan that overdraws is kept: trimmed, it spends the bank exactly.
-        best = jnp.where(over | (tries == 0), shares, best)
-        return tries + 1, jnp.where(over, trial, low), jnp.where(over, high, trial), over | (tries > 0), best
+        best = jnp.where(over.any() | (tries == 0), shares, best)
+        return tries + 1, jnp.where(over, trial, low), jnp.where(bound & ~over, trial, high), bound | over, best
 
-    start = (0, price, price + most, True, request.held)
-    tries = HALVINGS if len(request.free) > 1 else 0
-    *_, shares = (
-        jax.lax.while_loop(lambda carry: carry[3] & (carry[0] <= tries), attempt, start) if tries else attempt(start)
-    )
-    return _trim(structure, request, problem, shares)
+    def unsettled(carry: tuple[Any, ...]) -> Array:
+        return (carry[0] == 0) | (carry[3].any() & (carry[0] <= HALVINGS))
+
+    start = (0, price, price + most, jnp.zeros(price.shape, bool), request.held)
+    *_, bound, shares = jax.lax.while_loop(unsettled, attempt, start) if len(request.free) > 1 else attempt(start)
+    return _trim(structure, request, problem, shares), bound.any() | (price > 0).any()
 
 
 def _trim(structure: Structure, request: Request, problem: Problem, shares: Array) -> Array:
-    """Scale dear shares down to the bank. Blocks that have begun go last."""
-    spending = (shares * problem.dear).sum(axis=(1, 2))
-    free, begun = (spending * request.free).sum(), (spending * ~request.free).sum()
-    scale = jnp.where(
-        request.free,
-        jnp.clip((request.bank - begun) / jnp.maximum(free, 1e-300), 0, 1),
-        jnp.where(request.commits > 0, jnp.clip((request.bank + 1e-7) / jnp.maximum(begun, 1e-300), 0, 1), 1),
+    """Scale each group's dear shares down to its banks. Blocks that have begun go last."""
+    dear, free = (structure.side < 0)[None, None], request.free[None, :, None]
+    spending, rebate = ((jnp.where(part, shares, 0)[None] * problem.usage).sum(axis=3) for part in (dear, ~dear))
+    bank, begun = problem.bank - rebate.sum(axis=1), (spending * ~free).sum(axis=1)
+
+    def scale(room: Array, wanted: Array) -> Array:
+        return jnp.where(wanted > 0, jnp.clip(room / jnp.maximum(wanted, 1e-300), 0, 1), 1).min(axis=0)[None, :, None]
+
+    held = jnp.where(request.commits[:, None, None] > 0, scale(bank + SLACK / 2, begun), 1)
+    new = scale(
+        bank - begun - SLACK * jnp.maximum(jnp.abs(problem.usage).max(axis=(1, 3)), 1), (spending * free).sum(axis=1)
     )
-    return jnp.where(
-        (np.arange(structure.tariffs) > structure.default)[None, None], shares * scale[:, None, None], shares
-    )
+    return jnp.where(dear, shares * jnp.where(request.free[:, None, None], new, held), shares)

@@ -1,54 +1,99 @@
 """From a state and a request to shares: `decide`."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from trimtab.track.models.fit import Array, LoadFit, Structure
 from trimtab.track.models.forecast import Forecast, forecast
 from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import NORMAL_95, Exogenous, FilterState
-from trimtab.track.planning import optimistic, probing
-from trimtab.track.planning.budget import within_budget
-from trimtab.track.planning.objectives import Problem, pose
-from trimtab.track.planning.request import Decision, Request
+from trimtab.track.planning import budget, lots, optimistic, probing, windows
+from trimtab.track.planning.objectives import Problem, blocks, pose, worth
+from trimtab.track.planning.request import Decision, Outlook, Request, Standing
+from trimtab.track.spec.schema import GOALS
 
-# A policy has a `chooser`, which gives shares as a function of the price on dear time, and the `path` that they lie on.
+# A policy has a `chooser`, which gives shares as a function of the accounts' prices, and the `path` that they lie on.
 POLICIES = {"probing": probing, "optimistic": optimistic}
-
-
-def decide(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, request: Request) -> Decision:
-    ahead = forecast(structure, model, state, contexts)
-    problem = pose(structure, model, request, model.weight @ ahead.baseline)
-    shares = choose_shares(structure, model, state, ahead, request, problem)
-    return _describe(structure, model, state, ahead, problem, shares)
+MATERIAL = 0.15  # of the effect: anticipation or snapback beyond this is worth further passes
+PASSES = 4  # each linearises them afresh; an event seldom grows by more than three steps
+NEAR = 0.01  # of the baseline: a target that is missed by less counts as reached
 
 
 def choose_shares(
-    structure: Structure, model: LoadFit, state: FilterState, ahead: Forecast, request: Request, problem: Problem
-) -> Float[Array, "periods groups tariffs"]:
-    choose = POLICIES[structure.policy].chooser(structure, model, state, ahead, request, problem)
-
-    def plan(price: Array) -> Array:
-        return jnp.where(request.free[:, None, None], choose(price), request.held)
-
-    shares = (
-        within_budget(structure, model, ahead, request, problem, plan) if structure.budgeted else plan(np.zeros(()))
+    structure: Structure, model: LoadFit, state: FilterState, ahead: Forecast, request: Request, standing: Standing
+) -> tuple[Float[Array, "periods groups tariffs"], Problem, lots.Lot, Bool[Array, ""]]:
+    """The shares to send, the problem that they solve, their lot, and whether a budget held them back."""
+    problem, count = (
+        pose(structure, model, request, standing, ahead, jnp.exp(state.beliefs.widening)),
+        len(request.free),
     )
-    default = (np.arange(structure.tariffs) == structure.default)[None, None]
-    moved = jnp.where(default, 0, jnp.maximum(shares, 0))
-    return jnp.where(default, jnp.maximum(1 - moved.sum(axis=2, keepdims=True), 0), moved)
+    price = (
+        budget.opening_prices(structure, model, ahead, standing, problem) if structure.budgeted else 0 * problem.bank
+    )
+
+    def solve(ahead: Forecast, request: Request, problem: Problem) -> tuple[Array, Array]:
+        choose = POLICIES[structure.policy].chooser(structure, model, state, ahead, request, problem)
+
+        def plan(price: Array) -> Array:
+            return jnp.where(request.free[:, None, None], choose(price), request.held)
+
+        if structure.budgeted:
+            return budget.within_budget(structure, ahead, request, problem, price, plan)
+        return plan(price), jnp.array(False)
+
+    edges = jnp.split(ahead.edge_fraction, [ahead.before.shape[1]], axis=1)
+    material = jnp.maximum(*(jnp.abs(model.weight @ part.sum(axis=1)) for part in edges)) > MATERIAL
+    passes = jnp.where(material, PASSES, 1)
+
+    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        """One pass, with the edges linearised at `point`. The last gathers the best plan into windows."""
+        done, point, least, best, held_back = carry
+        asked, posed = request, problem
+        if structure.windows:
+            leader, cap = windows.gather(structure, request, standing, problem, best, worth(structure, ahead, problem))
+            asked = request._replace(leader=jnp.where(done == passes, leader, request.leader))
+            posed = problem._replace(same=blocks(asked), cap=jnp.where(done == passes, cap, problem.cap))
+        shares, limited = solve(ahead.linearised(structure, point, (done > 0) & material), asked, posed)
+        loss = problem.loss.value(model.weight @ ahead.expected(shares)).sum() + (shares * problem.costs(price)).sum()
+        better = (loss < least) | (done == passes) | (done == 0)
+        kept = (jnp.where(better, *pair) for pair in ((loss, least), (shares, best), (limited, held_back)))
+        return done + 1, jnp.where(done > 0, (point + shares) / 2, shares), *kept
+
+    if count == 1:
+        point = ahead.before[None, :, -1] if ahead.before.shape[1] else request.held
+        shares, limited = solve(ahead.linearised(structure, point, True), request, problem)
+    else:
+        start = (0, request.held, jnp.inf, request.held, jnp.array(False))
+        *_, shares, limited = jax.lax.while_loop(
+            lambda carry: carry[0] < passes + bool(structure.windows), improve, start
+        )
+
+    default = (structure.side == 0)[None, None]
+    moved = jnp.where(default | (shares < 1e-9), 0, shares)
+    lot = lots.draw(structure, request, standing, model.weight @ moved @ structure.side)
+    moved *= ~lot.withheld[:, None, None]
+    return jnp.where(default, jnp.maximum(1 - moved.sum(axis=2, keepdims=True), 0), moved), problem, lot, limited
 
 
-def _describe(
-    structure: Structure, model: LoadFit, state: FilterState, ahead: Forecast, problem: Problem, shares: Array
-) -> Decision:
-    effect, expected = ahead.effect.swapaxes(0, 1), ahead.expected(shares).T
-    loads = (expected - (effect * shares).sum(axis=2))[:, :, None] + effect
+def _std(ahead: Forecast, shares: Array) -> Float[Array, "periods groups"]:
     pairs = shares[:, :, :, None] * shares[:, :, None, :]
     noise, uncertainty = ((form.swapaxes(0, 1) * pairs).sum(axis=(2, 3)) for form in (ahead.noise, ahead.uncertainty))
-    std = jnp.sqrt(jnp.maximum(noise + uncertainty, 0.25 * jnp.abs(uncertainty)))
+    echo = ahead.expected(shares) - ahead.baseline - (ahead.effect * shares.swapaxes(0, 1)).sum(axis=2)
+    return jnp.sqrt(
+        jnp.maximum(noise + uncertainty, 0.25 * jnp.abs(uncertainty)) + (ahead.volatility[:, None] * echo**2).T
+    )
+
+
+def decide(
+    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, request: Request, standing: Standing
+) -> Decision:
+    ahead = forecast(structure, model, state, contexts)
+    shares, problem, lot, limited = choose_shares(structure, model, state, ahead, request, standing)
+    effect, expected, std = ahead.effect.swapaxes(0, 1), ahead.expected(shares).T, _std(ahead, shares)
+    loads = (expected - (effect * shares).sum(axis=2))[:, :, None] + effect
 
     def corners(cap: Array, effect: Array) -> Array:
         path = POLICIES[structure.policy].path(structure, cap, effect)
@@ -58,7 +103,32 @@ def _describe(
     reach = jnp.stack([jnp.minimum(ends.min(axis=1), expected), jnp.maximum(ends.max(axis=1), expected)], axis=2)
     bounds = LOAD_MODELS[structure.model].bounds(model)
     baseline, expected, reach = (jnp.clip(part, *bounds) for part in (ahead.baseline.T, expected, reach))
+
+    priced, capped = (request.kind == 1 + GOALS.index(name) for name in ("purchase_price", "max_load"))
+    target = jnp.where(problem.aimed & ~priced, problem.loss.target, jnp.nan)
+    (low, high), miss = (model.weight @ reach).T, expected @ model.weight - target
+    held_back = (limited & (miss > 0)) | lot.withheld | ~request.free | bool(structure.windows) | structure.billed
+    beyond = (target < low) | (target > high) | (held_back & (jnp.abs(miss) > NEAR * jnp.abs(baseline @ model.weight)))
     margin = NORMAL_95 * std * jnp.exp(state.beliefs.widening)[None]
+    flagged = jnp.where(capped, miss > 0, beyond)
     return Decision(
-        shares, jnp.where(problem.aimed, problem.loss.target, jnp.nan), baseline, expected, std, margin, loads, reach
+        shares, target, baseline, expected, std, margin, loads, reach, flagged, worth(structure, ahead, problem), *lot
+    )
+
+
+def outlook(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: Array) -> Outlook:
+    ahead, default = forecast(structure, model, state, contexts), structure.default
+    factor, bounds = NORMAL_95 * jnp.exp(state.beliefs.widening)[None], LOAD_MODELS[structure.model].bounds(model)
+    noise = jnp.diagonal(ahead.noise, axis1=2, axis2=3)
+    usual = jnp.maximum(noise[:, :, default] + ahead.uncertainty[:, :, default, default], 0)
+    # A day's effect is off by what the tariff adds to the noise, and in proportion to the baseline's own error.
+    relative = usual / jnp.maximum(ahead.baseline**2, usual + 1e-300)
+    varying = jnp.maximum(noise - noise[:, :, default, None], 0) + ahead.effect**2 * relative[:, :, None]
+    return Outlook(
+        jnp.clip(ahead.baseline.T, *bounds),
+        factor * jnp.sqrt(usual).T,
+        jnp.clip(ahead.expected(shares).T, *bounds),
+        factor * _std(ahead, shares),
+        ahead.effect.swapaxes(0, 1),
+        jnp.sqrt(ahead.effect_std**2 + varying).swapaxes(0, 1),
     )

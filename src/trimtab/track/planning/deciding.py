@@ -1,91 +1,206 @@
-"""Deciding periods: from the ledger to the core's request, and back."""
+"""Deciding periods: from the ledger to the planner's request, and back."""
+
+from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
-from trimtab.track.data.frames import Periods
-from trimtab.track.ledger.periods import PARTS
-from trimtab.track.models.observing import dear_parts
+from trimtab.errors import InputError
+from trimtab.track.data.live import Periods
+from trimtab.track.ledger import budgets
+from trimtab.track.ledger.periods import AIMED, CHANCE, GRAIN
+from trimtab.track.models.interface import holdout_of
 from trimtab.track.models.state import Exogenous
 from trimtab.track.models.timeline import KnownAhead, Timeline
-from trimtab.track.planning.compiled import plan
-from trimtab.track.planning.request import Decision, Request
+from trimtab.track.planning import limits
+from trimtab.track.planning.request import STEERED, Decision, Request, Standing
+from trimtab.track.spec.schema import TARGETS
 
-SLACK = 1e-6  # of a period's budget, kept back against rounding
+PROBE_DAYS = 10  # a tariff that seems to do nothing is tried on one day in so many
+RECENT_DAYS = 14  # over which it is judged how much of the time is steered
+COSTLY = 3  # a price spike or an overload is withheld so many times less often: much rides on each
+CONTROL = 2000  # customers, whose mean is known to about 2% on any day
 
 
-def decide_periods(timeline: Timeline, periods: Periods) -> Decision:
+def decide_periods(timeline: Timeline, periods: Periods, now: float | None) -> Decision:
     """Decide and record the periods, a day at a time."""
-    rows, ledger = periods.rows, timeline.ledger
+    rows, ledger, notes = periods.rows, timeline.ledger, periods.source.notes
     if rows[0] < ledger.read_until:
-        load = ledger.rows["load"][np.minimum(rows, ledger.read_until - 1)]
+        load = ledger.rows["reading"][np.minimum(rows, ledger.read_until - 1)]
         read = (rows < ledger.read_until) & ~np.isnan(load).all(axis=1)
         periods.source.refuse(read, "the period has a reading, so it can no longer be decided. Remove the row.")
-    decisions, done = [], 0
-    while done < len(rows):
-        count = _together(timeline, rows[done:])
-        decisions.append(_decide_day(timeline, *(part[done : done + count] for part in periods[1:])))
-        done += count
-    if rows[0] < ledger.read_until:
+    linear = periods.kind.max() > len(TARGETS) or np.count_nonzero(
+        (periods.costs[:, 0] == periods.costs[:, 0]) & (periods.kind > 0)
+    )
+    if linear and timeline.structure.policy != "probing":
+        raise InputError(f"{periods.source.name}: the method 'paper' only tracks targets. Give one, with no costs.")
+    if rows[0] < ledger.length and (
+        again := np.count_nonzero(~np.isnan(ledger.rows["expected"][rows[rows < ledger.length], 0]))
+    ):
+        notes.append(f"{again:,} of these periods had a decision, which is replaced. Assign and send them again.")
+    in_time = limits.first_with_notice(timeline, int(rows[-1]), now)
+    if rows[0] < in_time:
+        notes.append(f"{np.count_nonzero(rows < in_time):,} periods begin within min_notice, and keep their tariffs.")
+    decisions = [
+        _decide_day(timeline, bool(linear), in_time, *(part[day] for part in periods[1:]))
+        for day in days_of(timeline, rows)
+    ]
+    if rows[0] < ledger.read_until + timeline.structure.anticipation:
         timeline.settle()
     return decisions[0] if len(decisions) == 1 else Decision(*map(np.concatenate, zip(*decisions, strict=True)))
 
 
-def _together(timeline: Timeline, rows: np.ndarray) -> int:
-    """How many of these rows to plan at once: a day of them, and no block cut in two."""
-    if rows[-1] - rows[0] < timeline.setup.model.most_rows:
-        return len(rows)
-    end = int(rows[0]) + timeline.calendar.grid.per_day
-    known = timeline.known(end, end + 1)
-    return int(np.searchsorted(rows, known.first[0] + (known.length[0] if known.first[0] <= rows[0] else 0)))
+def days_of(timeline: Timeline, rows: np.ndarray) -> Iterator[slice]:
+    """The rows to plan at once: a day of them, and no block cut in two."""
+    done = 0
+    while rows[-1] - rows[done] >= timeline.setup.model.most_rows:
+        end = int(rows[done]) + timeline.calendar.grid.per_day
+        known = timeline.known(end, end + 1)
+        until = int(np.searchsorted(rows, known.first[0] + (known.length[0] if known.first[0] <= rows[done] else 0)))
+        yield slice(done, until)
+        if (done := until) == len(rows):
+            return
+    yield slice(done, len(rows))
+
+
+def extent(timeline: Timeline, rows: np.ndarray) -> tuple[int, int]:
+    """The rows' range, with the decided periods after it that customers may anticipate."""
+    begin, end = int(rows[0]), int(rows[-1]) + 1
+    if end < timeline.ledger.length:
+        return begin, min(end + timeline.structure.anticipation, begin + timeline.setup.model.most_rows)
+    return begin, end
+
+
+@lru_cache(maxsize=64)
+def _uniforms(seed: int, stream: int, page: int) -> np.ndarray:
+    """Two pages of 512, so that no request straddles them."""
+    return np.concatenate([np.random.default_rng([seed, page + ahead, stream]).random(512) for ahead in (0, 1)])
+
+
+def _lots(seed: int, total: float, count: int) -> np.ndarray:
+    """They depend on the earlier periods alone, so deciding again draws no new lot."""
+    page, at = divmod(int(total), 512)
+    strata = np.minimum(np.arange(2 * count), 511)
+    return (_uniforms(seed, 1, page)[at + strata] + strata - total % 1).reshape(count, 2)
 
 
 def _decide_day(
-    timeline: Timeline, rows: np.ndarray, covariates: np.ndarray, target: np.ndarray, kind: np.ndarray
+    timeline: Timeline,
+    linear: bool,
+    in_time: int,
+    rows: np.ndarray,
+    covariates: np.ndarray,
+    value: np.ndarray,
+    kind: np.ndarray,
+    costs: np.ndarray,
 ) -> Decision:
-    ledger, spec = timeline.ledger, timeline.calendar.spec
-    begin, end = int(rows[0]), int(rows[-1]) + 1
-    count = end - begin
+    from trimtab.track.planning.compiled import plan
+
+    ledger, setup, (begin, end) = timeline.ledger, timeline.setup, extent(timeline, rows)
+    spec, count, before = setup.spec, end - begin, ledger.total_before(begin)
     asked = slice(None) if count == len(rows) else rows - begin
     known, records = timeline.known(begin, end), ledger.get(begin, end)
     records["covariates"][asked] = covariates
     goals = np.zeros((5, count))
-    goals[0, asked], goals[1, asked], goals[2, asked] = target, kind, 1
-    replaced = ledger.count(records[asked])
-    elapsed = ledger.periods - replaced[0] + len(rows)
-    goals[3], goals[4] = max(spec.max_dear_time * elapsed - (ledger.dear - replaced[1]) / PARTS - SLACK, 0), elapsed
-    aimed = goals[1] > 0
+    goals[0, asked], goals[1, asked], goals[2, asked] = value, kind, 1
+    if linear:
+        goals[3:, asked] = np.nan_to_num(costs.T)
+    aimed, (page, day) = goals[1] > 0, divmod(int(known.day[0]), 512)
     request = Request(
-        target=goals[0],
+        value=goals[0],
         kind=goals[1],
+        costs=goals[3:].T,
         free=goals[2],
         leader=np.arange(count),
         cap=known.cap * aimed[:, None],
         held=records["shares"],
         commits=goals[2],
-        opening=aimed.cumsum() <= timeline.opening - ledger.aimed + replaced[2],
+        opening=aimed.cumsum() <= timeline.opening - ledger.totals[AIMED] + records["tally"][asked, AIMED].sum(),
+        probing=_uniforms(setup.seed, 2, page)[day + known.day - known.day[0]] < 1 / PROBE_DAYS,
         draws=known.draws,
-        bank=goals[3],
-        elapsed=goals[4],
+        lots=_lots(setup.seed, before[CHANCE], count),
     )
+    if begin < in_time:
+        late = np.arange(begin, end) < in_time
+        request = request._replace(free=request.free * ~late, cap=request.cap * ~late[:, None])
     if spec.min_duration:
         request = _in_blocks(timeline, request, known, begin)
+    request, standing = _standing(timeline, begin, records, asked, request, linear)
 
+    structure = timeline.structure._replace(loss="linear") if linear else timeline.structure
     contexts = Exogenous(known.slot, known.calendar, records["covariates"])
-    decision = plan(timeline.structure, timeline.on_device, timeline.state(begin), contexts, request)
+    decision = plan(structure, timeline.on_device, timeline.state(begin), contexts, request, standing)
     if count > len(rows):
         decision = Decision(*(part[asked] for part in decision))
-    records["shares"][asked] = records["decided"][asked] = decision.shares
-    for name in ("target", "baseline", "expected", "std", "margin"):
-        records[name][asked] = getattr(decision, name)
-    records["dear"][asked] = dear_parts(timeline, decision.shares)
-    ledger.put(begin, records)
-    timeline.forget(begin)
+    records[asked] = _recorded(timeline, records[asked], decision, begin, rows, kind, request.free[asked] > 0, standing)
+    timeline.put(begin, records)
     return decision
+
+
+def _standing(
+    timeline: Timeline, begin: int, records: np.ndarray, asked: slice | np.ndarray, request: Request, linear: bool
+) -> tuple[Request, Standing]:
+    setup, ledger, slots = timeline.setup, timeline.ledger, timeline.calendar.grid.per_day
+    bank, elapsed = limits.bank(timeline, begin, records, asked)
+    bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
+    windows = events = limits.UNLIMITED
+    if timeline.structure.windows:
+        default = timeline.structure.side == 0
+        windows, events = limits.windows_left(
+            timeline, begin, np.where(request.free[:, None, None], default, request.held)
+        )
+        closed = (windows < 1) | ((timeline.structure.side < 0) & (events < 1))
+        request = request._replace(cap=request.cap * ~closed)
+    threshold, event_threshold = (
+        limits.thresholds(timeline, begin, bank[0], elapsed, events) if linear else (0 * bank[0], 0.0)
+    )
+
+    holdout, held_out = holdout_of(setup.spec, setup.preset), 0.0
+    if setup.listed and not np.isnan(ledger.rows["control"][ledger.read_until - 1]).any():
+        holdout, held_out = 0.0, min(holdout, CONTROL / setup.listed)
+    elif request.kind.max() > len(TARGETS):
+        holdout /= COSTLY
+    first = max(begin - RECENT_DAYS * slots, min(setup.history_rows, begin))
+    busy = np.count_nonzero(np.abs(ledger.rows["planned"][first:begin]) > STEERED)
+    span = max(begin + len(records) - first, slots)
+    return request, Standing(
+        bank, setup.willing, threshold, held_out, holdout, elapsed, busy, span, windows, events, event_threshold
+    )
+
+
+def _recorded(
+    timeline: Timeline,
+    records: np.ndarray,
+    decision: Decision,
+    begin: int,
+    rows: np.ndarray,
+    kind: np.ndarray,
+    free: np.ndarray,
+    standing: Standing,
+) -> np.ndarray:
+    setup, tally = timeline.setup, records["tally"]
+    # Shares that customers were told of, and that stay, keep their lot.
+    kept = ~free & (records["expected"][:, 0] == records["expected"][:, 0])
+    old = records[kept] if np.count_nonzero(kept) else None
+    records["shares"] = records["decided"] = decision.shares
+    for name in ("target", "baseline", "expected", "std", "margin", "worth", "planned", "chance", "withheld"):
+        records[name] = getattr(decision, name)
+    records["kind"], records["lot"], records["held_out"] = kind, begin + decision.lot, standing.held_out
+    records["announced"] = timeline.ledger.read_until
+    tally[:, AIMED], tally[:, CHANCE] = kind > 0, np.rint(decision.chance * (records["lot"] == rows) / GRAIN) * GRAIN
+    if old is not None:
+        for name in ("planned", "lot", "chance", "withheld", "held_out", "announced"):
+            records[name][kept] = old[name]
+        tally[kept, CHANCE] = old["tally"][:, CHANCE]
+    budgets.book(setup.spec, records, setup.model.size, setup.willing)
+    return records
 
 
 def _in_blocks(timeline: Timeline, request: Request, known: KnownAhead, begin: int) -> Request:
     """One allocation per block. A block that has begun, or that is partly decided, keeps what it has."""
-    free, leader, cap, held, commits = (np.array(part) for part in request[2:7])
+    free, leader, cap, held, commits = (
+        np.array(getattr(request, name)) for name in ("free", "leader", "cap", "held", "commits")
+    )
     asked = free > 0
     for first in np.unique(known.first[asked]):
         members = np.flatnonzero(asked & (known.first == first))
@@ -95,11 +210,8 @@ def _in_blocks(timeline: Timeline, request: Request, known: KnownAhead, begin: i
         others = others[~np.isnan(others[:, 0, 0])]
         if len(others) or members[0] + begin != first:
             free[members] = 0
-            held[members] = others[0] if len(others) else np.eye(held.shape[2])[timeline.structure.default]
+            held[members] = others[0] if len(others) else timeline.structure.side == 0
         else:
-            leader[members], cap[members], commits[members] = (
-                members[0],
-                cap[members].min(axis=0),
-                length / len(members),
-            )
+            leader[members], cap[members] = members[0], cap[members].min(axis=0)
+            commits[members] = length / len(members)
     return request._replace(free=free, leader=leader, cap=cap, held=held, commits=commits)

@@ -1,10 +1,9 @@
 """A day's shares together, by block coordinate descent with an exact line search.
 
-Along a segment of an allocation path the loss is a parabola, so one block's best allocation has a closed form.
+Along a segment of an allocation path the loss is a parabola, or lies under one, so each step has a closed form.
 Rebound ties the blocks together: they are solved in turn until none moves.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -29,52 +28,50 @@ def lowest(constant: Array, slope: Array, curve: Array) -> tuple[Array, Array]:
     return segment, point[segment]
 
 
-def chooser(
-    structure: Structure, forecast: Forecast, request: Request, problem: Problem
-) -> Callable[[Array], Float[Array, "periods groups tariffs"]]:
-    """Shares as a function of the price on dear time."""
+def choose(
+    structure: Structure, forecast: Forecast, request: Request, problem: Problem, price: Array
+) -> Float[Array, "periods groups tariffs"]:
+    """The shares at these prices on each group's accounts."""
     count, loss, bend = len(problem.aimed), problem.loss, problem.loss.curvature[None, None]
-    effect = forecast.effect.swapaxes(0, 1)
-    paths = jax.vmap(lambda *row: allocation_path.merit_order(structure, *row))(problem.cap, problem.by_block(effect))
+    merit, costs = problem.by_block(forecast.effect.swapaxes(0, 1)), problem.costs(price)
+    if len(problem.weight) > 1:  # a group whose dear time is scarce waits its turn
+        each = jnp.maximum(problem.by_block(costs / problem.weight[None, :, None])[:, :, -1:], 0)
+        merit = jnp.where((structure.side < 0)[None, None], merit / (each + 1e-6 * each.max() + 1e-100), merit)
+    paths = jax.vmap(lambda *row: allocation_path.merit_order(structure, *row))(problem.cap, merit)
     # Row b, segment s, period t: the mean load in t that comes of b's block being at the segment's start or end.
     impulse_response = forecast.impulse_response.swapaxes(0, 1)
     start, step = (
         problem.by_block(((part * problem.mean(forecast.effect)[:, None]).sum(axis=3)) @ impulse_response)
         for part in paths
     )
-    noise = [problem.by_block(part) for part in allocation_path.quadratic(paths, problem.variance(forecast.noise))]
-    constant = noise[0] + (start * start * bend).sum(axis=2)
-    slope = noise[1] + 2 * (start * step * bend).sum(axis=2)
-    curve = noise[2] + (step * step * bend).sum(axis=2)
-    held = jnp.where(request.free[:, None, None], 0, request.held)
-    load = problem.weight @ forecast.expected(held)
-    leaders = request.free & (request.leader == np.arange(count))
+    terms = [*allocation_path.linear(paths, costs), jnp.zeros(start.shape[:2])]
+    if structure.loss == "squared":
+        noise = allocation_path.quadratic(paths, problem.variance(forecast.noise))
+        terms = [own + other for own, other in zip(terms, noise, strict=True)]
+    squares = [(product * bend).sum(axis=2) for product in (start * start, 2 * start * step, step * step)]
+    parabolas = jnp.stack(squares, axis=1) + problem.by_block(jnp.stack(terms, axis=1))
+    lines, leaders = jnp.stack([start, step], axis=1), request.free & (request.leader == np.arange(count))
+    load = problem.weight @ forecast.linear(jnp.where(request.free[:, None, None], 0, request.held))
 
-    def choose(price: Array) -> Array:
-        cost, cost_slope = (problem.by_block(part) for part in allocation_path.linear(paths, problem.costs(price)))
-        lines = jnp.stack([start, step], axis=1)
-        parabolas = jnp.stack([constant + cost, slope + cost_slope, curve], axis=1)
+    def settle(load: Array, block: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        line, parabola, leads, before = block
+        pull = (line * (2 * loss.curvature * before - loss.gradient(load))[None, None]).sum(axis=2)
+        segment, point = lowest(parabola[0] - pull[0], parabola[1] - pull[1], parabola[2])
+        after = (line[0, segment] + point * line[1, segment]) * leads
+        return load + after - before, (after, segment, point)
 
-        def settle(load: Array, block: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
-            line, parabola, leads, before = block
-            pull = (line * (2 * loss.curvature * before - loss.gradient(load))[None, None]).sum(axis=2)
-            segment, point = lowest(parabola[0] - pull[0], parabola[1] - pull[1], parabola[2])
-            after = (line[0, segment] + point * line[1, segment]) * leads
-            return load + after - before, (after, segment, point)
+    def sweep(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        sweeps, _, load, moved, _, _ = carry
+        load, (after, segment, point) = jax.lax.scan(
+            settle, load, (lines, parabolas, leaders, moved), unroll=count == 1
+        )
+        return sweeps + 1, jnp.abs(after - moved).max(), load, after, segment, point
 
-        def sweep(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            sweeps, _, load, moved, _, _ = carry
-            load, (after, segment, point) = jax.lax.scan(
-                settle, load, (lines, parabolas, leaders, moved), unroll=count == 1
-            )
-            return sweeps + 1, jnp.abs(after - moved).max(), load, after, segment, point
+    def unsettled(carry: tuple[Any, ...]) -> Array:
+        return (carry[0] < MOST_SWEEPS) & (carry[1] > TOLERANCE * jnp.abs(step).max())
 
-        def unsettled(carry: tuple[Any, ...]) -> Array:
-            return (carry[0] < MOST_SWEEPS) & (carry[1] > TOLERANCE * jnp.abs(step).max())
-
-        carry = (0, jnp.inf, load, jnp.zeros((count, count)), jnp.zeros(count, int), jnp.zeros(count))
-        *_, segment, point = sweep(carry) if count == 1 else jax.lax.while_loop(unsettled, sweep, carry)
-        rows = np.arange(count)
-        return (paths.start[rows, segment] + point[:, None, None] * paths.step[rows, segment])[request.leader]
-
-    return choose
+    carry = (0, jnp.inf, load, jnp.zeros((count, count)), jnp.zeros(count, int), jnp.zeros(count))
+    exact = count == 1 and structure.loss == "squared"
+    *_, segment, point = sweep(carry) if exact else jax.lax.while_loop(unsettled, sweep, carry)
+    rows = np.arange(count)
+    return (paths.start[rows, segment] + point[:, None, None] * paths.step[rows, segment])[request.leader]

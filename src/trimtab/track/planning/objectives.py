@@ -5,46 +5,86 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.stats import norm
 from jaxtyping import Bool, Float
 
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
-from trimtab.track.planning.request import Request
-from trimtab.track.spec.schema import TARGETS
+from trimtab.track.models.forecast import Forecast
+from trimtab.track.planning.request import Request, Standing
+from trimtab.track.spec.schema import GOALS
+
+CAP_RISK = 0.05  # of passing a cap: below it, customers are left alone
+HURDLE = 0.01  # of the cost of load: moving it for less than this is not worth disturbing anyone
 
 
-class SquaredError(NamedTuple):
-    """A loss that is a sum over periods. The planner needs its gradient, and half a bound on its second derivative."""
+class Goal(NamedTuple):
+    """A level of load, and what a unit over or under it costs. A target with no costs is held to its squared error."""
 
-    target: Float[Array, " periods"]  # the baseline where there is none
-    curvature: Float[Array, " periods"]
-
-    def gradient(self, load: Float[Array, " periods"]) -> Float[Array, " periods"]:
-        return 2 * self.curvature * (load - self.target)
+    level: Array
+    over: Array
+    under: Array
+    hurdle: Array = HURDLE
 
 
 def _smooth(value: Array, rows: Array, baseline: Array) -> Array:
     return baseline + value * ((baseline * rows).sum() / jnp.maximum(rows.sum(), 1) - baseline)
 
 
-# From a column's values, the rows that have one, and the baseline, to the level of load that is aimed at.
-OBJECTIVES: dict[str, Callable[[Array, Array, Array], Array]] = {
-    "target": lambda value, rows, baseline: value,
-    "relative_target": lambda value, rows, baseline: baseline + value * jnp.abs(baseline),
-    "smooth": _smooth,
+# From a column's values, the rows that have one, the baseline, and any costs of missing a target.
+OBJECTIVES: dict[str, Callable[..., Goal]] = {
+    "target": lambda value, rows, baseline, *costs: Goal(value, *costs),
+    "relative_target": lambda value, rows, baseline, *costs: Goal(baseline + value * jnp.abs(baseline), *costs),
+    "smooth": lambda value, rows, baseline, *costs: Goal(_smooth(value, rows, baseline), *costs),
+    "purchase_price": lambda value, rows, baseline, *_: Goal(baseline, value, -value),
+    "max_load": lambda value, rows, baseline, *_: Goal(value, 1.0, 0.0, CAP_RISK),
 }
 
 
+class SquaredError(NamedTuple):
+    """A loss gives its expected value by period, its gradient, and half of a bound on its second derivative."""
+
+    target: Float[Array, " periods"]  # the baseline where there is none
+    curvature: Float[Array, " periods"]
+
+    def value(self, load: Array) -> Array:
+        return self.curvature * (load - self.target) ** 2
+
+    def gradient(self, load: Array) -> Array:
+        return 2 * self.curvature * (load - self.target)
+
+
+class PinballLoss(NamedTuple):
+    """Linear on each side of the target, and averaged over a normal error of the forecast."""
+
+    target: Float[Array, " periods"]
+    over: Float[Array, " periods"]
+    under: Float[Array, " periods"]
+    std: Float[Array, " periods"]
+
+    @property
+    def curvature(self) -> Array:
+        return (self.over + self.under) / self.std / np.sqrt(8 * np.pi)
+
+    def value(self, load: Array) -> Array:
+        z = (load - self.target) / self.std
+        return self.std * ((self.over + self.under) * (z * norm.cdf(z) + norm.pdf(z)) - self.under * z)
+
+    def gradient(self, load: Array) -> Array:
+        return (self.over + self.under) * norm.cdf((load - self.target) / self.std) - self.under
+
+
 class Problem(NamedTuple):
-    loss: SquaredError
+    loss: SquaredError | PinballLoss
     aimed: Bool[Array, " periods"]
     same: Bool[Array, "periods periods"]  # free rows of one block
-    cap: Float[Array, "periods tariffs"]
+    cap: Float[Array, "periods groups tariffs"]  # in the default's place, the most that may leave it
     weight: Float[Array, " groups"]
     moving: Float[Array, "periods groups tariffs"]  # the price on moving customers
-    dear: Float[Array, "periods groups tariffs"]  # the budget that a share uses
+    usage: Float[Array, "accounts periods groups tariffs"]  # of the group's dear time and, if capped, of its bill
+    bank: Float[Array, "accounts groups"]
 
-    def costs(self, price: Array) -> Float[Array, "periods groups tariffs"]:
-        return self.moving + price * self.dear
+    def costs(self, price: Float[Array, "accounts groups"]) -> Float[Array, "periods groups tariffs"]:
+        return self.moving + ((price * self.weight[None])[:, None, :, None] * self.usage).sum(axis=0)
 
     def mean(self, load: Float[Array, "groups periods tariffs"]) -> Float[Array, "periods groups tariffs"]:
         """Each group's part in the mean over all customers."""
@@ -59,21 +99,53 @@ class Problem(NamedTuple):
         return values if len(values) == 1 else jnp.tensordot(self.same.astype(values.dtype), values, 1)
 
 
-def pose(structure: Structure, model: LoadFit, request: Request, baseline: Float[Array, " periods"]) -> Problem:
-    target = baseline
-    for kind, name in enumerate(TARGETS, 1):
-        target = jnp.where(
-            request.kind == kind, OBJECTIVES[name](request.target, request.kind == kind, baseline), target
-        )
-    tariff = np.arange(structure.tariffs)[None, None]
-    customers = request.commits[:, None, None] * model.weight[None, :, None]
-    moving = Settings(*model.settings).move_cost * model.weight[None, :, None] * (tariff != structure.default)
-    return Problem(
-        loss=SquaredError(target, (request.kind > 0) * 1.0),
-        aimed=request.kind > 0,
-        same=(request.leader[:, None] == request.leader[None]) & request.free[None] & request.free[:, None],
-        cap=request.cap,
-        weight=model.weight,
-        moving=jnp.broadcast_to(moving, request.held.shape),
-        dear=customers * (tariff > structure.default),
+def blocks(request: Request) -> Bool[Array, "periods periods"]:
+    return (request.leader[:, None] == request.leader[None]) & request.free[None] & request.free[:, None]
+
+
+def pose(
+    structure: Structure, model: LoadFit, request: Request, standing: Standing, ahead: Forecast, widening: Array
+) -> Problem:
+    settings, weight, baseline, aimed = (
+        Settings(*model.settings),
+        model.weight,
+        model.weight @ ahead.baseline,
+        request.kind > 0,
     )
+    goal = Goal(baseline, 0.0, 0.0, 0.0)
+    for kind, name in enumerate(GOALS, 1):
+        rows = request.kind == kind
+        own = OBJECTIVES[name](request.value, rows, baseline, *request.costs.T)
+        goal = Goal(*(jnp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
+
+    side, default = structure.side[None, None], structure.default
+    loss: SquaredError | PinballLoss = SquaredError(goal.level, aimed * 1.0)
+    moving = jnp.broadcast_to(settings.move_cost * (side != 0), request.held.shape)
+    if structure.loss == "linear":
+        # Groups share their weather, so their errors are taken to add up. About half of a group is moved.
+        variance = (ahead.noise + ahead.uncertainty)[:, :, default, default] + (ahead.effect_std.max(axis=2) / 2) ** 2
+        std = weight @ (jnp.sqrt(jnp.maximum(variance, 1e-300)) * widening[:, None])
+        loss = PinballLoss(goal.level, goal.over, goal.under, std)
+        scale = jnp.maximum(jnp.abs(goal.over), jnp.abs(goal.under)).sum() / jnp.maximum(aimed.sum(), 1)
+        size = jnp.abs(ahead.effect.swapaxes(0, 1))
+        moving = scale * (goal.hurdle[:, None, None] * size + settings.linear_move_cost * (side != 0))
+
+    commits, room = request.commits[:, None, None], (standing.willing * (1 - standing.held_out))[None, :, None]
+    usage, bank = [jnp.broadcast_to(commits * (side < 0), request.held.shape)], standing.bank[:1]
+    if structure.billed:
+        billed = commits * (jnp.maximum(ahead.baseline, 0) / model.size[:, None]).T[:, :, None]
+        usage.append(billed * (model.prices - model.prices[default])[None, None])
+        asked = (billed[:, :, 0] / jnp.maximum(commits[:, 0], 1)).sum(axis=0)
+        bank = standing.bank.at[1].add(settings.bill_rise * model.prices[default] * asked * standing.willing)
+    cap = jnp.where(side == 0, room, request.cap[:, None])
+    return Problem(loss, aimed, blocks(request), cap, weight, moving * weight[None, :, None], jnp.stack(usage), bank)
+
+
+def worth(structure: Structure, ahead: Forecast, problem: Problem) -> Float[Array, "periods groups"]:
+    """Under a linear loss, what the first customer on the best dear tariff spares in a period, net of moving them."""
+    if structure.loss != "linear":
+        return jnp.zeros(problem.cap.shape[:2])
+    gradient = ahead.impulse_response @ problem.loss.gradient(problem.weight @ (ahead.baseline + ahead.carried))
+    spared = -(gradient[:, :, None] * ahead.effect).swapaxes(0, 1) - problem.moving / problem.weight[None, :, None]
+    mean = problem.by_block(spared) / jnp.maximum(problem.same.sum(axis=1), 1)[:, None, None]
+    return (mean * (problem.cap > 0) * (structure.side < 0)[None, None]).max(axis=2)

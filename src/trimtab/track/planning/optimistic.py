@@ -25,7 +25,7 @@ def confidence_radius(settings: Settings, features: int, std: Array, rounds: Arr
 def chooser(
     structure: Structure, model: LoadFit, state: FilterState, forecast: Forecast, request: Request, problem: Problem
 ) -> Callable[[Array], Float[Array, "periods groups tariffs"]]:
-    """Shares as a function of the price on dear time. With the goal "max" or "min" this is classical LinUCB."""
+    """Shares as a function of the prices on the accounts. With the goal "max" or "min" this is classical LinUCB."""
     settings, weight = Settings(*model.settings), model.weight
     paths = jax.vmap(lambda cap: path(structure, cap, weight))(problem.cap)
     points = np.linspace(0, 1, structure.grid + 1)[None, None]
@@ -70,12 +70,13 @@ def opening(structure: Structure, request: Request, problem: Problem) -> Float[A
     allocations = jnp.asarray(np.vstack([pure, (pure[1:] + pure[:-1]) / 2]))
     edges = jax.scipy.special.ndtri(np.arange(1, len(allocations)) / len(allocations))
     drawn = (request.draws[request.leader, 0, 0][:, None] > edges[None]).sum(axis=1)
-    shares = jnp.minimum(allocations[drawn], problem.cap)
+    shares = jnp.minimum(allocations[drawn] * problem.cap[:, :, structure.default].min(), request.cap)
+    shares *= (structure.side != 0)[None]
     if structure.budgeted:
         # A probe is sent whole or not at all: a sliver of a dear tariff says little about Γ.
         dear = np.arange(structure.tariffs) > structure.default
         spent = jnp.cumsum((shares @ dear) * request.commits * (request.free & request.opening))
-        affordable = jnp.where(problem.same, spent[None], 0).max(axis=1) <= request.bank
+        affordable = jnp.where(problem.same, spent[None], 0).max(axis=1) <= problem.bank[0].min()
         shares = jnp.where(dear[None] & ~affordable[:, None], 0, shares)
     shares += (1 - shares.sum(axis=1, keepdims=True)) * pure[structure.default][None]
     return jnp.broadcast_to(shares[:, None], request.held.shape)

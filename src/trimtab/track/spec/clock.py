@@ -6,17 +6,17 @@ Times are whole seconds since 1970 in UTC, at the start of a period.
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from jaxtyping import Int
 
+from trimtab.io.zones import zone_rules
 from trimtab.track.spec.schema import DAY
 
 
 @lru_cache(maxsize=1 << 16)
 def _offset(zone: str, time: int) -> int:
-    offset = datetime.fromtimestamp(time, ZoneInfo(zone)).utcoffset()
+    offset = datetime.fromtimestamp(time, zone_rules(zone)).utcoffset()
     return int(offset.total_seconds()) if offset else 0
 
 

@@ -1,33 +1,26 @@
 """What a supplier tells the tracker: its columns, its tariffs and the limits on using them."""
 
 import re
-from datetime import timedelta
+from datetime import date
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from trimtab.io.durations import seconds
 from trimtab.io.tables.spec import CommonSpec, SpecSource, Strict, Zone, read_spec
 
 DAY = 86_400
 MOST_TARIFFS = 16
 MOST_COVARIATES = 20
 TARGETS = ("target", "relative_target", "smooth")
+GOALS = (*TARGETS, "purchase_price", "max_load")  # the columns of a request, each with an objective
+KILOWATT_HOURS = {"kWh": 1.0, "Wh": 1e-3}
 FORECASTS = ("expected", "expected_low", "expected_high", "baseline", "reachable_low", "reachable_high")
 RESERVED = (*TARGETS, *FORECASTS, "expected_total", "out_of_reach", "bill_change")
 
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(min|m|h|d)")
-_SECONDS = {"min": 60, "m": 60, "h": 3600, "d": DAY}
 _WINDOW = re.compile(r"(\d{1,2}):([0-5]\d)\s*[-–]\s*(\d{1,2}):([0-5]\d)")
-
-
-def seconds(duration: str) -> int:
-    """The length of a duration such as "30min", "2h" or "7d"."""
-    match = _DURATION.fullmatch(duration.strip().lower())
-    if not match:
-        raise ValueError(f'{duration!r} is not a duration: write one such as "30min", "2h" or "7d"')
-    return round(float(match[1]) * _SECONDS[match[2]])
 
 
 def window(hours: str) -> tuple[int, int]:
@@ -48,6 +41,13 @@ def _duration(text: str) -> str:
 def _window(text: str) -> str:
     window(text)
     return text
+
+
+def _day_of_year(text: str) -> str:
+    try:
+        return f"{date.fromisoformat(f'2001-{text.strip()}'):%m-%d}"
+    except ValueError:
+        raise ValueError(f'{text!r} is not a month and day: write one such as "11-01"') from None
 
 
 Duration = Annotated[str, AfterValidator(_duration)]
@@ -73,8 +73,9 @@ class TrackMethod(Strict):
     # default
     probe: NotNegative = 1.0
     rebound: Duration = "6h"
+    anticipation: Duration = "4h"
     response_size: Positive = 0.1
-    response_memory: Duration = "3650d"
+    response_memory: Duration | None = None
 
 
 class JoinedFile(CommonSpec):
@@ -102,7 +103,16 @@ class TrackSpec(CommonSpec):
     max_share: dict[str, Share] = Field(default_factory=dict)
     barred: dict[str, list[Annotated[str, AfterValidator(_window)]]] = Field(default_factory=dict)
     min_duration: Duration | None = None
+    max_bill_rise: NotNegative | None = None
+    max_events: Annotated[int, Field(ge=0)] | None = None
+    seasons: list[Annotated[str, AfterValidator(_day_of_year)]] = Field(default_factory=list)
+    max_changes: Annotated[int, Field(ge=2)] | None = None
+    min_notice: Duration | None = None
     move_cost: NotNegative | None = None
+    holdout: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    sizes: dict[str, Positive] = Field(default_factory=dict)
+    customers: Annotated[int, Field(ge=1)] | None = None
+    load_unit: Literal["kWh", "Wh", "kW"] = "kWh"
     join: list[JoinedFile] = Field(default_factory=list)
     method: TrackMethod = TrackMethod()
 
@@ -116,8 +126,14 @@ class TrackSpec(CommonSpec):
         return self.clock or self.timezone
 
     @property
-    def least_duration(self) -> timedelta | None:
-        return timedelta(seconds=seconds(self.min_duration)) if self.min_duration else None
+    def in_windows(self) -> bool:
+        """Whether a day's shares come in a few windows, each with one allocation."""
+        return self.max_changes is not None or self.max_events is not None
+
+    def megawatts(self, period: int) -> float:
+        """The total of all customers, for a mean load of 1 in periods of so many seconds."""
+        kilowatts = KILOWATT_HOURS[self.load_unit] * 3600 / period if self.load_unit in KILOWATT_HOURS else 1.0
+        return kilowatts * (self.customers or 0) / 1000
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -149,6 +165,18 @@ class TrackSpec(CommonSpec):
         return self
 
     @model_validator(mode="after")
+    def _limits_can_be_kept(self) -> Self:
+        if self.max_bill_rise is not None and (self.prices is None or self.prices[self.default_index] <= 0):
+            raise ValueError("max_bill_rise needs prices, with the default tariff's above zero: add them")
+        if self.max_bill_rise == 0 and self.prices and self.prices[0] == self.prices[self.default_index]:
+            raise ValueError("max_bill_rise = 0 needs a tariff cheaper than the default, to pay for dear ones: add one")
+        if self.max_events is not None and not self.seasons:
+            raise ValueError('max_events needs the days on which seasons begin: add seasons = ["11-01", "04-01"]')
+        if self.sizes and not self.group:
+            raise ValueError("sizes gives the customers of each group: name the column of groups, or remove it")
+        return self
+
+    @model_validator(mode="after")
     def _numbers_agree(self) -> Self:
         count = len(self.tariffs)
         if self.prices is not None:
@@ -158,9 +186,9 @@ class TrackSpec(CommonSpec):
                 raise ValueError("prices do not rise: list tariffs and prices cheapest first")
         if self.min_duration and not 0 < seconds(self.min_duration) <= DAY:
             raise ValueError(f"min_duration = {self.min_duration!r} must be above zero and at most a day")
-        if seconds(self.method.rebound) > DAY:
-            raise ValueError("method.rebound must be at most a day")
-        if min(seconds(self.method.horizon), seconds(self.method.response_memory)) < DAY:
+        if max(seconds(self.method.rebound), seconds(self.method.anticipation)) > DAY:
+            raise ValueError("method.rebound and method.anticipation must be at most a day")
+        if min(seconds(self.method.horizon), seconds(self.method.response_memory or "1d")) < DAY:
             raise ValueError("method.horizon and method.response_memory must be at least a day")
         covariance = self.method.noise_covariance
         if covariance is not None:
@@ -178,6 +206,3 @@ def load_spec(source: SpecSource) -> TrackSpec:
     spec, folder = read_spec(source, TrackSpec)
     joins = [join.model_copy(update={"file": str(Path(folder, join.file).absolute())}) for join in spec.join]
     return spec.model_copy(update={"join": joins})
-
-
-Spec = TrackSpec

@@ -13,6 +13,7 @@ from trimtab.track.spec.schema import TrackSpec
 
 BLUE, RED, GREEN, AMBER, PINK, SKY, GREY = COLOURS
 FIRST_VIEW_DAYS = 5
+FEW_EVENTS = 150  # beyond which their intervals would hide each other
 
 
 def tariff_colours(spec: TrackSpec) -> list[str]:
@@ -85,14 +86,19 @@ def response_charts(
         for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
             if name != spec.default:
                 effect, margin = response.effect[group, :, tariff], NORMAL_95 * response.std[group, :, tariff]
-                data += [*band(hours, effect - margin, effect + margin, colour), line(hours, effect, name, colour)]
+                hover: dict[str, Any] = {"customdata": np.column_stack([effect - margin, effect + margin])}
+                hover |= {"hovertemplate": "%{y:.3g} (%{customdata[0]:.3g} to %{customdata[1]:.3g})"}
+                data += [
+                    *band(hours, effect - margin, effect + margin, colour),
+                    line(hours, effect, name, colour) | hover,
+                ]
                 if truth is not None:
                     data.append(line(hours, truth[group, :, tariff], f"{name}, true", colour, dash="dot"))
         layout = axes("Local hour", f"Change in {spec.load}")
         layout["xaxis"] |= {"dtick": 3, "range": [0, 24]}
         title = f"Learned response of {label}" if label else "Learned response"
         caption = "Per customer on the tariff, with the 95% interval."
-        charts.append(Chart({"data": data, "layout": layout}, title, caption, wide=False))
+        charts.append(Chart({"data": data, "layout": layout}, title, caption, wide=len(response.usual) == 1))
     return charts
 
 
@@ -109,11 +115,15 @@ def response_table(spec: TrackSpec, groups: list[str], response: TariffResponse)
                 row = {"Group": label, "Tariff": name, "Change in load": effect / usual}
                 rows.append(row | {"95% from": (effect - margin) / usual, "95% to": (effect + margin) / usual})
                 if response.rebound.size:
-                    back, doubt = response.rebound[group].sum(), NORMAL_95 * response.rebound_std[group]
-                    rows[-1]["Rebound"] = f"{back:.0%} ± {doubt:.0%}"
+                    back, unsure = response.rebound[group].sum(), NORMAL_95 * response.rebound_std[group]
+                    rows[-1]["Rebound"] = f"{back:.0%} ± {unsure:.0%}"
+                    edges = {"Anticipation": response.anticipation[group], "Snapback": response.snapback[group]}
+                    rows[-1] |= {name: f"{round(100 * part)}%" for name, part in edges.items()}
     frame = pl.DataFrame(rows)
     formats = dict.fromkeys(frame.columns[2:5], "+.1%")
     caption = "The day's mean, as a fraction of the usual load. Rebound is the part of moved load that returns later."
+    if response.rebound.size:
+        caption += " Anticipation and snapback are the swing just before and just after an event, over its effect."
     return DataTable(frame if groups else frame.drop("Group"), "Response over the day", caption, formats)
 
 
@@ -125,3 +135,54 @@ def error_chart(days: Any, errors: Mapping[str, np.ndarray], caption: str) -> Ch
     ]
     figure = {"data": data, "layout": axes("Days of steering", "Squared error so far", rangemode="tozero")}
     return Chart(figure, "Error against no steering", caption, wide=False)
+
+
+def delivery_chart(events: pl.DataFrame) -> Chart:
+    data: list[dict[str, Any]] = []
+    for name, colour in (("dear", RED), ("cheap", BLUE)):
+        own = events.filter(tariffs=name).drop_nulls("delivered")
+        if len(own):
+            margin = {
+                "array": own["delivered_high"] - own["delivered"],
+                "thickness": 0.6,
+                "width": 0,
+                "visible": len(own) <= FEW_EVENTS,
+            }
+            points = {"x": own["start"], "mode": "markers"}
+            data.append(
+                points
+                | {
+                    "y": own["delivered"],
+                    "name": f"Delivered, {name}",
+                    "marker": {"color": colour, "size": 6},
+                    "error_y": margin | {"color": colour},
+                }
+            )
+            dash = {"symbol": "line-ew", "size": 9, "line": {"color": "#222222", "width": 1.5}}
+            data.append(
+                points
+                | {
+                    "y": own["promised"],
+                    "name": "Promised",
+                    "marker": dash,
+                    "legendgroup": "promised",
+                    "showlegend": len(data) == 1,
+                }
+            )
+    layout = axes("Start of the event", "Change in load", tickformat="+.0%", hoverformat="+.1%", rangemode="tozero")
+    caption = "One event's load is noisy, so its 95% interval is far wider than that of the total."
+    return Chart({"data": data, "layout": layout}, "Delivered against promised, by event", caption)
+
+
+def events_table(events: pl.DataFrame) -> DataTable:
+    titles = ["Start", "Hours", "Tariffs", "Withheld", "Promised", "Delivered", "95% from", "95% to"]
+    frame = events.with_columns(
+        pl.col("start").dt.to_string("%Y-%m-%d %H:%M"), pl.col("withheld").replace_strict({True: "yes", False: ""})
+    )
+    caption = "In UTC." if getattr(events["start"].dtype, "time_zone", None) else "On the clock of the history."
+    return DataTable(
+        frame.rename(dict(zip(frame.columns, titles, strict=True))).reverse(),
+        "Events",
+        caption,
+        dict.fromkeys(titles[4:], "+.1%"),
+    )

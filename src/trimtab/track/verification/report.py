@@ -1,90 +1,94 @@
-"""The report on a live tracker: how near load came to its targets, and what has been learned."""
+"""The report on a live tracker: what it delivered, what customers bore, and what has been learned."""
 
 import os
 
 import numpy as np
+import polars as pl
 
-from trimtab.io.page import Block, Facts, Verdict, write_page
-from trimtab.track.models.response import TariffResponse, steered_load
+from trimtab.io.page import Block, DataTable, Facts, Text, Verdict, write_page
+from trimtab.track.ledger.periods import COUNTED, accounts
+from trimtab.track.models.response import TariffResponse
+from trimtab.track.models.state import BEYOND_BELIEF
 from trimtab.track.models.timeline import Timeline
 from trimtab.track.spec.clock import local_times
 from trimtab.track.verification import charts
+from trimtab.track.verification.delivery import verify_delivery
 
 SHOWN_DAYS = 366
-LEAST_DAYS = 7  # before an error is worth a verdict
-FAULT = 50  # stds from the forecast
+OTHER_SHARES = 0.02  # shares that were sent further than this from the decision are not its rounding
 
 
 def write_report(timeline: Timeline, response: TariffResponse, path: str | os.PathLike[str]) -> str:
-    setup, (verdict, blocks) = timeline.setup, _steering(timeline)
-    blocks += charts.response_charts(setup.spec, setup.groups, response)
-    write_page(path, "Tracking report", [verdict, *blocks, charts.response_table(setup.spec, setup.groups, response)])
+    setup, ledger = timeline.setup, timeline.ledger
+    decided = np.flatnonzero(~np.isnan(ledger.rows["expected"][:, 0]))
+    verdict = Verdict(
+        "No period has been decided yet.", "The response below rests on the history and on the prior alone."
+    )
+    blocks: list[Block] = []
+    if len(decided):
+        rows = np.arange(max(decided[0], decided[-1] + 1 - SHOWN_DAYS * setup.calendar.grid.per_day), decided[-1] + 1)
+        delivery = verify_delivery(timeline, int(rows[0]), response)
+        verdict, blocks = delivery.verdict, [*delivery.blocks, *_steering(timeline, rows)]
+    blocks += [
+        *charts.response_charts(setup.spec, setup.groups, response),
+        charts.response_table(setup.spec, setup.groups, response),
+    ]
+    write_page(path, "Tracking report", [verdict, *blocks])
     return verdict.text
 
 
-def _steering(timeline: Timeline) -> tuple[Verdict, list[Block]]:
-    setup, spec, ledger = timeline.setup, timeline.setup.spec, timeline.ledger
-    grid, weight = setup.calendar.grid, setup.model.weight
-    decided = np.flatnonzero(~np.isnan(ledger.rows["expected"][:, 0]))
-    if not len(decided):
-        return Verdict(
-            "No period has been decided yet.", "The response below rests on the history and on the prior alone."
-        ), []
-    rows = np.arange(max(decided[0], decided[-1] + 1 - SHOWN_DAYS * grid.per_day), decided[-1] + 1)
-    records = ledger.rows[rows]
-    baseline = np.where(np.isnan(records["baseline"]), setup.model.groups.typical, records["baseline"])
-    moved = steered_load(
-        setup.structure,
-        setup.model,
-        timeline.settle(),
-        setup.calendar.dates(rows).slot,
-        baseline,
-        records["shares"],
-    )
-    missed = np.abs(records["load"] - records["expected"])
-    faulty = (missed > FAULT * records["std"]).any(axis=1)
-    load, target, shares = (
-        np.where(faulty, np.nan, records["load"] @ weight),
-        records["target"],
-        weight @ records["shares"],
-    )
-    unsteered = load - moved @ weight
-    loads = {"Without steering (estimated)": unsteered, "Target": target, "Load": load}
-    chart = charts.tracking_chart(
-        spec, local_times(grid.times(rows), spec.local_zone), loads, shares, "The mean over all customers."
-    )
-    on_default = shares[~np.isnan(records["expected"][:, 0]), spec.default_index].mean()
-    facts: dict[str, object] = {
-        "Periods decided": f"{len(decided):,}",
-        f"Customer-time off {spec.default}": f"{1 - on_default:.1%}",
-        "On dear tariffs": f"{ledger.dear_time:.1%} of {spec.max_dear_time:.1%} allowed",
-    }
-    scored = ~np.isnan(load + target)
-    if not scored.any():
-        return Verdict("No period with a target has a reading yet."), [Facts(facts), chart]
+def bill_changes(timeline: Timeline, records: np.ndarray) -> np.ndarray:
+    """Each group's relative change of bill, for a customer who keeps to the baseline. NaN without prices."""
+    priced = records[~np.isnan(records["prices"][:, 0] + records["baseline"][:, 0])]
+    load = np.maximum(priced["baseline"], 0)
+    usual = priced["prices"][:, timeline.structure.default] @ load
+    paid = (load * (priced["shares"] * priced["prices"][:, None]).sum(axis=2)).sum(axis=0)
+    return paid / np.where(usual > 0, usual, np.nan) - 1
 
-    facts["Readings within the 95% interval"] = f"{np.mean((missed <= records['margin'])[~np.isnan(missed)]):.1%}"
+
+def dear_times(timeline: Timeline) -> np.ndarray:
+    """Each group's part of all decided customer-time that is on dear tariffs."""
+    return accounts(timeline.ledger.totals)[1, 0] / max(timeline.ledger.totals[COUNTED], 1)
+
+
+def _steering(timeline: Timeline, rows: np.ndarray) -> list[Block]:
+    setup, spec, records = timeline.setup, timeline.setup.spec, timeline.ledger.rows[rows]
+    grid, weight, decided = setup.calendar.grid, setup.model.weight, ~np.isnan(records["expected"][:, 0])
+    missed = np.abs(records["load"] - records["expected"])
+    faulty = (missed > BEYOND_BELIEF * records["std"]) | (np.isnan(records["load"]) & ~np.isnan(records["reading"]))
+    other = np.abs(records["shares"] - records["decided"]).max(axis=2) > OTHER_SHARES
+    load, judged = np.where(faulty, np.nan, records["load"]) @ weight, ~np.isnan(missed) & ~faulty & ~other
+    off, dear, bills = (
+        1 - records["shares"][decided, :, spec.default_index].mean(axis=0),
+        dear_times(timeline),
+        bill_changes(timeline, records),
+    )
+
+    worst = ", worst group" * bool(setup.groups)
+    facts: dict[str, object] = {
+        "Periods decided": f"{decided.sum():,}",
+        f"Customer-time off {spec.default}": f"{off @ weight:.1%}",
+        f"On dear tariffs{worst}": f"{dear.max():.1%} of {spec.max_dear_time:.1%} allowed",
+    }
+    if not np.isnan(bills).all():
+        cap = "" if spec.max_bill_rise is None else f" of {spec.max_bill_rise:+.1%} allowed"
+        facts[f"Bill at unchanged use{worst}"] = f"{np.nanmax(bills):+.1%}{cap}"
+    if judged.any():
+        facts["Readings within the 95% interval"] = f"{np.mean((missed <= records['margin'])[judged]):.1%}"
     if faulty.any():
-        facts["Left out as meter faults"] = f"{faulty.sum():,} periods"
-    if spec.prices and (usual := spec.prices[spec.default_index] * np.nansum(unsteered)) > 0:
-        facts["Mean bill, roughly"] = f"{np.nansum(load * (shares @ spec.prices)) / usual - 1:+.1%}"
-    day = (rows - rows[0]) // grid.per_day
-    without, steered = (np.bincount(day, np.where(scored, (series - target) ** 2, 0)) for series in (unsteered, load))
-    caption = "Load without steering is an estimate: the reading less the learned response."
-    errors = charts.error_chart(
-        np.arange(1, len(steered) + 1), {"Without steering": without, "With steering": steered}, caption
-    )
-    ratio, days = steered.sum() / max(without.sum(), 1e-300), scored.sum() / grid.per_day
-    detail = (
-        f"The typical miss was {np.sqrt(steered.sum() / scored.sum()):.3g} {spec.load}, against an estimated "
-        f"{np.sqrt(without.sum() / scored.sum()):.3g} without steering, over {scored.sum():,} periods."
-    )
-    if days < LEAST_DAYS:
-        verdict = Verdict("It is too early to judge: there is less than a week of readings.", detail)
-    elif ratio < 1:
-        verdict = Verdict(f"Steering removed an estimated {1 - ratio:.0%} of the squared error.", detail, "good")
-    else:
-        verdict = Verdict(
-            f"Steering has not helped: the squared error is an estimated {ratio - 1:.0%} higher.", detail, "bad"
+        facts["Left out as meter faults"] = f"{faulty.sum():,} readings"
+    blocks: list[Block] = [Facts(facts)]
+    if count := int(other.any(axis=1).sum()):
+        first = grid.label(rows[other.any(axis=1).argmax()])
+        blocks.append(Text(f"In {count:,} periods, first at {first}, the shares that were sent are not those decided."))
+    loads = {"Forecast without steering": records["baseline"] @ weight, "Target": records["target"], "Load": load}
+    times = local_times(grid.times(rows), spec.local_zone)
+    blocks.append(charts.tracking_chart(spec, times, loads, weight @ records["shares"], "The mean over all customers."))
+    if setup.groups:
+        columns = {f"Off {spec.default}": off, "On dear tariffs": dear, "Opted out": 1 - setup.willing}
+        columns |= {"Bill at unchanged use": bills} if spec.prices else {}
+        frame = pl.DataFrame({"Group": setup.groups} | columns, nan_to_null=True)
+        blocks.append(
+            DataTable(frame, "What each group bore", "Shares of customer-time.", dict.fromkeys(columns, ".1%"))
         )
-    return verdict, [Facts(facts), chart, errors]
+    return blocks

@@ -1,0 +1,194 @@
+"""Promises, intervals and `verify` for customers who change, beside a supplier's usual baselines.
+
+python -m benchmarks.track.delivery [changing] [baselines] [winter] [offer] [--seeds FIRST COUNT]
+"""
+
+import argparse
+
+import numpy as np
+import polars as pl
+
+from benchmarks.track.homes import EVENING, HOURS, Habits, Homes, change, covered, evening_cut
+
+CUSTOMERS = {
+    "as in the history": Habits(),
+    "heat ahead": Habits(ahead=0.5),
+    "tire": Habits(tiring=True),
+    "stop": Habits(stop_after=30),
+}
+
+
+def verified(tracker, played):
+    """The truth, and `verify`'s error, width and whether it holds the truth."""
+    truth, summary = change(played.filter(pl.col("High") > 0), "kwh", "unsteered"), tracker.verify().summary
+    if summary["delivered"] is None:
+        return truth, np.nan, np.nan, False
+    low, high = summary["delivered_low"], summary["delivered_high"]
+    return truth, summary["delivered"] - truth, high - low, low <= truth <= high
+
+
+def changing(seeds):
+    """A cut of a tenth is asked for on each of 120 evenings."""
+    for name, habits in CUSTOMERS.items():
+        results = []
+        for seed in seeds:
+            homes = Homes(seed, habits)
+            tracker = homes.tracker()
+            played, checks = [], []
+            for days in (30, 20, 70):
+                played.append(homes.play(tracker, days, evening_cut))
+                checks += verified(tracker, pl.concat(played))[2:]
+            played = pl.concat(played)
+            month = played.tail(30 * 24).drop_nulls("target")
+            promised, delivered = change(month, "expected", "baseline"), change(month, "kwh", "unsteered")
+            around = played.filter(pl.col("High").rolling_max(5, center=True, min_samples=1) > 0)
+            results.append(
+                [
+                    promised,
+                    delivered,
+                    abs(promised - delivered),
+                    covered(around),
+                    month["High"].mean(),
+                    bool(tracker.alarms()),
+                    *checks,
+                ]
+            )
+        results = np.array(results, float)
+        mean = np.nanmean(results, axis=0)
+        print(
+            f"{name}: promised {mean[0]:.1%}, delivered {mean[1]:.1%}, gap {mean[2]:.1%} (at most {results[:, 2].max():.1%}), "
+            f"intervals {mean[3]:.0%} (at least {results[:, 3].min():.0%}), on High {mean[4]:.0%}, alarms {mean[5]:.0%}"
+        )
+        for at, days in zip((6, 8, 10), (30, 50, 120), strict=True):
+            print(
+                f"  verify after {days}: width {mean[at]:.1%} (at most {np.nanmax(results[:, at]):.1%}), holds {mean[at + 1]:.0%}",
+                flush=True,
+            )
+
+
+def ten_of_ten(homes, days):
+    """The same hours of the last ten days without an event, scaled to the first three of the four hours before it."""
+    quiet, estimates = np.flatnonzero(~homes.high[: homes.day].any(axis=1)), []
+    for day in days:
+        usual = homes.load[quiet[quiet < day][-10:]].mean(axis=0)
+        estimates.append(usual * np.clip(homes.load[day, 13:16].sum() / usual[13:16].sum(), 0.8, 1.2))
+    return np.array(estimates)
+
+
+def regression(homes, days):
+    """Hour of the week and piecewise linear temperature, fitted on the days without an event."""
+    hour = np.arange(homes.day * 24) % 168
+    temperature = homes.temperature[: homes.day].ravel()
+    bends = np.quantile(temperature, [0, 0.2, 0.4, 0.6, 0.8])
+    design = np.hstack([np.eye(168)[hour], np.maximum(temperature[:, None] - bends, 0)])
+    quiet = np.repeat(~homes.high[: homes.day].any(axis=1), 24)
+    fit = np.linalg.lstsq(design[quiet], homes.load[: homes.day].ravel()[quiet], rcond=None)[0]
+    return (design @ fit).reshape(-1, 24)[days]
+
+
+def baselines(seeds):
+    """About 50 events in 150 days: on days drawn at random, or on evenings that the supplier expects to be high."""
+
+    def at_random(homes):
+        return homes.rng.random() < 1 / 3
+
+    def foreseen(homes):  # it knows half of the variance that the weather leaves
+        return homes.noise[homes.day, EVENING].mean() + homes.rng.normal(0, 0.034) > 0.021
+
+    for calling in (at_random, foreseen):
+        for name in ("as in the history", "heat ahead"):
+            errors = []
+            for seed in seeds:
+                homes = Homes(seed, CUSTOMERS[name])
+                tracker = homes.tracker()
+                played = homes.play(
+                    tracker, 150, lambda homes, calling=calling: evening_cut(homes, 0.1 if calling(homes) else np.nan)
+                )
+                truth, error, _, holds = verified(tracker, played)
+                days = homes.past_days + np.flatnonzero(homes.high[homes.past_days :].any(axis=1))
+                steered = homes.high[days] > 0
+                peers = (
+                    homes.load[days][steered].sum() / peer(homes, days)[steered].sum() - 1 - truth
+                    for peer in (ten_of_ten, regression)
+                )
+                errors.append([error, *peers, holds])
+            ours, ten, fitted, holds = np.sqrt(np.nanmean(np.square(errors), axis=0))
+            print(
+                f"{calling.__name__}, {name}: rms error of verify {ours:.2%} (holds {holds**2:.0%}), 10-of-10 {ten:.2%}, regression {fitted:.2%}",
+                flush=True,
+            )
+
+
+def winter(seeds):
+    """Thermostats that heat ahead and catch up, with events in the morning, the evening or both; then a quiet spring."""
+    windows = [(HOURS >= 6) & (HOURS < 10), (HOURS >= 16) & (HOURS < 20)]
+
+    def events(day):
+        rng = np.random.default_rng(day)
+        return sum(window * (rng.random() < 0.7) for window in windows) * (rng.random() < 0.25) * 1.0
+
+    results = []
+    for seed in seeds:
+        homes = Homes(
+            2 * seed, Habits(ahead=0.8, snapback=0.7, seasonal=True, varying=0.15, cut=0.5), 70, events=events
+        )
+        tracker, peaks, before = homes.tracker(), [], []
+        for day in range(70, 220):
+            high = events(day) * (day < 140)
+            sent = homes.periods(Normal=1 - high, High=high)
+            ahead = tracker.forecast(sent).with_columns(homes.send(high)["kwh"])
+            tracker.observe(sent.with_columns(ahead["kwh"]))
+            if high.any():
+                peaks.append([ahead["expected"].max(), ahead["kwh"].max()])
+                before.append(ahead.filter((high == 0) & (np.roll(high, -1) + np.roll(high, -2) > 0)))
+        june = tracker.response().filter(pl.col("hour").is_between(16, 19)).mean()
+        truth = -3 * homes.cut * homes.heating[206:234, 16:20].mean()
+        held = june["effect_low"][0] <= truth <= june["effect_high"][0]
+        results.append(
+            [
+                np.divide(*np.mean(peaks, axis=0)) - 1,
+                covered(pl.concat(before)),
+                june["effect"][0],
+                june["effect_high"][0] - june["effect"][0],
+                truth,
+                held,
+            ]
+        )
+    peak, before, effect, margin, truth, held = np.mean(results, axis=0)
+    print(f"daily peak {peak:+.1%}, intervals before an event {before:.0%}")
+    print(
+        f"June's effect {effect:.2f} ± {margin:.2f} kWh for a true {truth:.2f}; the interval holds it in {held:.0%}",
+        flush=True,
+    )
+
+
+def offer(seeds):
+    """Each evening's firm reduction, over 120 days with an event on one in three."""
+    for name, habits in CUSTOMERS.items():
+        pairs = []
+        for seed in seeds:
+            homes = Homes(seed, habits)
+            tracker = homes.tracker()
+            for day in range(120):
+                pairs.append([tracker.forecast(homes.periods())["firm_reduction"].to_numpy(), homes.effect()])
+                homes.play(tracker, 1, lambda homes, day=day: evening_cut(homes, 0.1 if day % 3 == 0 else np.nan))
+        for when, hours in (("evenings", EVENING), ("all hours", HOURS >= 0)):
+            firm, true = np.swapaxes(pairs, 0, 1)[:, :, hours]
+            print(
+                f"{name}, {when}: kept in {np.mean(firm <= true):.1%}, and {firm.sum() / true.sum():.0%} of the true one",
+                flush=True,
+            )
+
+
+def main(parts):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 40], help="seeds below 100 served in development")
+    given = parser.parse_args()
+    for part in parts:
+        if not given.parts or part.__name__ in given.parts:
+            part(range(given.seeds[0], sum(given.seeds)))
+
+
+if __name__ == "__main__":
+    main([changing, baselines, winter, offer])
