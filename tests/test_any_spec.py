@@ -58,16 +58,16 @@ def places(table, path=()):
 
 
 @settings(max_examples=400)
-@given(st.sampled_from([(fleet_spec, TUNE), (tariff_spec, TRACK)]), st.data())
+@given(st.sampled_from([(fleet_spec, fleet_spec.Spec, TUNE), (tariff_spec, tariff_spec.TrackSpec, TRACK)]), st.data())
 def test_any_value_of_any_key_gives_a_spec_or_a_message(job, data):
-    module, good = job
+    module, kind, good = job
     spec = table = copy.deepcopy(good)
-    *path, key = data.draw(st.sampled_from([*places(good), *((key,) for key in module.Spec.model_fields)]))
+    *path, key = data.draw(st.sampled_from([*places(good), *((key,) for key in kind.model_fields)]))
     for step in path:
         table = table[step]
     table[key] = data.draw(toml)
     with contextlib.suppress(InputError):
-        assert isinstance(module.load_spec(spec), module.Spec)
+        assert isinstance(module.load_spec(spec), kind)
 
 
 @settings(max_examples=12)

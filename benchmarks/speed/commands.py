@@ -76,12 +76,6 @@ def run_and_write() -> None:
     plan.write("run", model)
 
 
-def write_track_report() -> None:
-    from trimtab.track.verification.report import write_report
-
-    write_report(track.Tracker.open("observed"), "report.html")
-
-
 def commands(size: Size) -> list[Command]:
     def opened() -> track.Tracker:
         return track.Tracker.open("state")
@@ -144,8 +138,8 @@ def commands(size: Size) -> list[Command]:
             ("track decide",),
         ),
         Command(
-            "track export tariffs.csv --state state --program p --out events.json",
-            lambda: track.export_events("tariffs.csv", opened(), "p").write("events.json"),
+            "track export tariffs.csv --state state --program p --scale 0.01 --out events.json",
+            lambda: track.export_events("tariffs.csv", opened(), "p", scale=0.01).write("events.json"),
             ("track assign",),
         ),
         Command(
@@ -153,7 +147,11 @@ def commands(size: Size) -> list[Command]:
             lambda: track.Tracker.open("observed").observe("readings.csv"),
             ("track decide",),
         ),
-        Command("track report --state observed --out report.html", write_track_report, ("track observe",)),
+        Command(
+            "track report --state observed --out report.html",
+            lambda: track.Tracker.open("observed").report("report.html"),
+            ("track observe",),
+        ),
         Command("track rebuild --state observed", lambda: track.Tracker.open("observed", True), ("track observe",)),
         Command(
             f"track simulate history.csv --spec spec.toml --runs {size.runs} --out simulation",

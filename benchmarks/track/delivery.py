@@ -56,12 +56,15 @@ def changing(seeds):
         results = np.array(results, float)
         mean = np.nanmean(results, axis=0)
         print(
-            f"{name}: promised {mean[0]:.1%}, delivered {mean[1]:.1%}, gap {mean[2]:.1%} (at most {results[:, 2].max():.1%}), "
-            f"intervals {mean[3]:.0%} (at least {results[:, 3].min():.0%}), on High {mean[4]:.0%}, alarms {mean[5]:.0%}"
+            f"{name}: promised {mean[0]:.1%}, delivered {mean[1]:.1%}, gap {mean[2]:.1%} "
+            f"(at most {results[:, 2].max():.1%}), "
+            f"intervals {mean[3]:.0%} "
+            f"(at least {results[:, 3].min():.0%}), on High {mean[4]:.0%}, alarms {mean[5]:.0%}"
         )
         for at, days in zip((6, 8, 10), (30, 50, 120), strict=True):
             print(
-                f"  verify after {days}: width {mean[at]:.1%} (at most {np.nanmax(results[:, at]):.1%}), holds {mean[at + 1]:.0%}",
+                f"  verify after {days}: width {mean[at]:.1%} "
+                f"(at most {np.nanmax(results[:, at]):.1%}), holds {mean[at + 1]:.0%}",
                 flush=True,
             )
 
@@ -114,13 +117,14 @@ def baselines(seeds):
                 errors.append([error, *peers, holds])
             ours, ten, fitted, holds = np.sqrt(np.nanmean(np.square(errors), axis=0))
             print(
-                f"{calling.__name__}, {name}: rms error of verify {ours:.2%} (holds {holds**2:.0%}), 10-of-10 {ten:.2%}, regression {fitted:.2%}",
+                f"{calling.__name__}, {name}: rms error of verify {ours:.2%} "
+                f"(holds {holds**2:.0%}), 10-of-10 {ten:.2%}, regression {fitted:.2%}",
                 flush=True,
             )
 
 
 def winter(seeds):
-    """Thermostats that heat ahead and catch up, with events in the morning, the evening or both; then a quiet spring."""
+    """Thermostats that heat ahead and catch up, with morning and evening events; then a quiet spring."""
     windows = [(HOURS >= 6) & (HOURS < 10), (HOURS >= 16) & (HOURS < 20)]
 
     def events(day):
@@ -175,7 +179,8 @@ def offer(seeds):
         for when, hours in (("evenings", EVENING), ("all hours", HOURS >= 0)):
             firm, true = np.swapaxes(pairs, 0, 1)[:, :, hours]
             print(
-                f"{name}, {when}: kept in {np.mean(firm <= true):.1%}, and {firm.sum() / true.sum():.0%} of the true one",
+                f"{name}, {when}: kept in {np.mean(firm <= true):.1%}, "
+                f"and {firm.sum() / true.sum():.0%} of the true one",
                 flush=True,
             )
 

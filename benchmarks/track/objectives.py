@@ -26,8 +26,9 @@ def market(seed):
 def each_day(homes, function):
     """Its results on the days to come, for customers who do not change."""
     results = []
-    for homes.day in range(homes.past_days, homes.past_days + DAYS):
-        results.append(function(homes.day - homes.past_days))
+    for day in range(DAYS):
+        homes.day = homes.past_days + day
+        results.append(function(day))
     homes.day = homes.past_days
     return np.array(results)
 
@@ -71,7 +72,8 @@ def prices(seeds):
             results.append([saved / best, (by_rule * price).sum() / best, tracker.dear_time])
         ours, rule, spent = np.mean(results, axis=0)
         print(
-            f"{name}: {ours:.0%} of hindsight's saving (at least {np.min(results, axis=0)[0]:.0%}), the rule {rule:.0%}; spent {spent:.1%}",
+            f"{name}: {ours:.0%} of hindsight's saving (at least {np.min(results, axis=0)[0]:.0%}), "
+            f"the rule {rule:.0%}; spent {spent:.1%}",
             flush=True,
         )
 
@@ -98,7 +100,8 @@ def cap(seeds):
             )
         removed, quiet, spent, peak = np.mean(results, axis=0)
         print(
-            f"{name}: removed {removed:.0%} (at least {np.min(results, axis=0)[0]:.0%}), High in quiet hours {quiet:.2%}, in all {spent:.1%}, peak {peak:+.1%}",
+            f"{name}: removed {removed:.0%} (at least {np.min(results, axis=0)[0]:.0%}), "
+            f"High in quiet hours {quiet:.2%}, in all {spent:.1%}, peak {peak:+.1%}",
             flush=True,
         )
 

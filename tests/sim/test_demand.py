@@ -54,7 +54,9 @@ def test_default_has_less_than_half_the_regret_of_paper_on_any_executor():
 
 
 def test_simulation_and_live_use_take_the_same_steps():
-    frame, spec, world = world_of(changes={"method": {"probe": 0}, "holdout": 0, "min_duration": "2h"}, days=3, rebound=0.3)
+    frame, spec, world = world_of(
+        changes={"method": {"probe": 0}, "holdout": 0, "min_duration": "2h"}, days=3, rebound=0.3
+    )
     played = play(world, prepare(world, spec, "default"), 1)
     history = frame.with_columns(tariff=pl.lit("Normal"), kwh=world.past_load[:, 0])
     # The world replays the history's own dates, so the live tracker is given a calendar that does the same.

@@ -4,7 +4,6 @@ import pytest
 import tomli_w
 
 from tests.track.worlds import World, numbers
-from trimtab.io.tables.write import write_csv
 from trimtab.track import Tracker
 
 
@@ -12,7 +11,7 @@ from trimtab.track import Tracker
 def world(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     world = World(prices=[5, 10, 30], tariffs=["<script>alert(1)</script>", "Normal", "High"])
-    write_csv(world.history, "history.csv")
+    world.history.write_csv("history.csv")
     (tmp_path / "spec.toml").write_text(tomli_w.dumps(world.spec))
     assert cli("track", "start", "history.csv", "--spec", "spec.toml", "--state", "state").status == 0
     return world
@@ -22,11 +21,11 @@ def test_the_commands_decide_as_the_library_does_and_the_report_draws(world, cli
     assert "No period" in cli("track", "report", "--state", "state", "--out", "empty.html").out
     library = world.tracker()
     for _ in range(14):
-        write_csv(world.ahead(24), "periods.csv")
+        world.ahead(24).write_csv("periods.csv")
         outcome = cli("track", "decide", "periods.csv", "--state", "state", "--out", "shares.csv")
         shares = pl.read_csv("shares.csv", try_parse_dates=True)
         np.testing.assert_allclose(numbers(shares), numbers(library.decide(world.ahead(24))), atol=1e-9)
-        write_csv(world.send(shares), "readings.csv")
+        world.send(shares).write_csv("readings.csv")
         assert "24 new" in cli("track", "observe", "readings.csv", "--state", "state").out
         library.observe("readings.csv")
     assert "bill" in outcome.out
@@ -45,13 +44,13 @@ def test_start_does_not_overwrite(world, cli, tmp_path):
 
 @pytest.mark.parametrize("out", ["state", ".", "history.csv/shares.csv"])
 def test_shares_that_cannot_be_written_are_not_recorded(world, cli, out):
-    write_csv(world.ahead(24), "periods.csv")
+    world.ahead(24).write_csv("periods.csv")
     assert cli("track", "decide", "periods.csv", "--state", "state", "--out", out).status == 2
     assert len(Tracker.open("state").ledger()) == world.start
 
 
 def test_a_bad_history_leaves_no_state(world, cli, tmp_path):
-    write_csv(world.history.drop("kwh"), "history.csv")
+    world.history.drop("kwh").write_csv("history.csv")
     outcome = cli("track", "start", "history.csv", "--spec", "spec.toml", "--state", "other")
     assert outcome.status == 2
     assert "history.csv" in outcome.err

@@ -24,7 +24,9 @@ def _choose(effect, noise, rebound, gap, cost):
     table, same = np.zeros((count, 1, 3)), np.eye(count, dtype=bool)
     request = Request(*[None] * len(Request._fields))._replace(free=every, leader=np.arange(count), held=table)
     loss, bank = SquaredError(gap, every * 1.0), np.zeros((1, 1))
-    problem = Problem(loss, every, same, jax.numpy.ones_like(table), np.ones(1), table + cost[None, None], table[None], bank)
+    problem = Problem(
+        loss, every, same, jax.numpy.ones_like(table), np.ones(1), table + cost[None, None], table[None], bank
+    )
     return descent.choose(LAYOUT, Forecast(*linear, *edges, form, form), request, problem, bank)[:, 0]
 
 
@@ -64,7 +66,9 @@ def test_the_merit_order_fills_the_strongest_first_and_keeps_the_caps():
     effect = np.array([[0, -1.0, -2.0], [0, -4.0, -3.0]])
     start, step = map(
         np.asarray,
-        allocation_path.merit_order(Structure("dynamic", "probing", 3, 0, False), np.tile([1, 0.75, 0.5], (2, 1)), effect),
+        allocation_path.merit_order(
+            Structure("dynamic", "probing", 3, 0, False), np.tile([1, 0.75, 0.5], (2, 1)), effect
+        ),
     )
     order = np.argsort(-start[:, :, 0].sum(axis=1))
     assert (start + step)[order].tolist() == [

@@ -24,6 +24,10 @@ KIND = "delivery"
 SIDES = {"dear": -1, "cheap": 1}
 EARLIER_SECONDS = 4 * 3600  # over which the forecast's error is averaged, before any anticipation begins
 SHOWN_EVENTS = 1000
+_CLAIM = (
+    "{} tariffs changed load by {delivered:+.1%} ({delivered_low:+.1%} to {delivered_high:+.1%}), "
+    "where {promised:+.1%} was promised."
+)
 
 
 @dataclass(frozen=True)
@@ -215,12 +219,7 @@ def _verdict(
                 tone,
             )
         return Verdict("It is too early to measure delivery.", f"{why} {need}", tone)
-    claims = [
-        "{} tariffs changed load by {delivered:+.1%} ({delivered_low:+.1%} to {delivered_high:+.1%}), where {promised:+.1%} was promised.".format(
-            name.capitalize(), **sides[name]
-        )
-        for name in outcomes
-    ]
+    claims = [_CLAIM.format(name.capitalize(), **sides[name]) for name in outcomes]
     detail = (
         "This is measured against what was withheld by lot, with a 95% interval, over the periods that were steered."
     )
