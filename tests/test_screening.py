@@ -97,3 +97,30 @@ def test_stray_times_are_few_and_far():
     assert not stray_times(np.where(DAY > 5, time + 90 * 86400, time)).any()
     time[[0, 7]] = 365 * 86400, -(10**9)
     assert np.flatnonzero(stray_times(time)).tolist() == [0, 7]
+
+
+def test_units_that_are_busy_only_in_office_hours_stay_in():
+    working = (HOUR % 24 >= 8) & (HOUR % 24 < 18) & (DAY % 7 < 5)
+    noise = np.random.default_rng(1).lognormal(0, 0.3, len(UNIT))
+    for offices in (UNIT % 5 == 0, UNIT >= 0):
+        for worse in (-1, 0, 1):
+            assert not SCREEN.faults(CLEAN * noise * np.where(offices & ~working, 0.02, 1), worse).any()
+
+
+@pytest.mark.parametrize(("factor", "fault"), [(1000, Fault.OTHER_UNITS), (0.001, Fault.OTHER_UNITS), (0, Fault.DEAD)])
+@pytest.mark.parametrize("step", [1, 24])
+def test_a_day_of_rare_events_goes_whole_with_its_zeros(factor, fault, step):
+    rows = HOUR % step == 0
+    events = np.random.default_rng(1).poisson(CLEAN / 20) * np.where(DAY == 8, factor, 1.0)
+    faults = Screen(UNIT[rows], HOUR[rows] * 3600, SETTINGS[rows]).faults(events[rows], 1)
+    assert (faults == (DAY[rows] == 8) * fault).all()
+
+
+def test_a_collapse_under_a_knob_that_all_units_moved_stays_in():
+    settings = SETTINGS + np.outer(DAY > 6, [20, 0, 0, 0])
+    assert not Screen(UNIT, HOUR * 3600, settings).faults(CLEAN * np.where(DAY > 6, 0.01, 1), -1).any()
+
+
+def test_a_code_that_recurs_outside_a_bounded_scale_is_found():
+    for scale, code in ((np.minimum(4 * CLEAN, 100), 255), (-90 - CLEAN / 5, -1)):
+        assert (SCREEN.faults(np.where(SCATTERED, code, scale), -1) == SCATTERED * Fault.CODE).all()

@@ -1,8 +1,4 @@
-"""Values that cannot be real: error codes, wrapped counters, other units, dead meters and stray dates.
-
-A column is judged against each unit's own level, on a log scale, so a unit that is simply large stays in. What a
-setting may have caused stays in too, and a value on the harmful side needs more evidence than any other.
-"""
+"""The faults of one column, unit by unit."""
 
 import math
 from dataclasses import dataclass
@@ -13,34 +9,39 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from trimtab.errors import InputError
+from trimtab.screening.fleet import FleetDays
+from trimtab.screening.scales import (
+    EPISODES,
+    FLEET,
+    JUMP,
+    MOST,
+    PERCENT,
+    PREFIX,
+    RARE,
+    RUN,
+    daily_swing,
+    piece_means,
+    quantiles,
+    starts,
+)
 
 # What equipment writes for "no value": the ends of integer types, and rows of nines.
 _CODES = [2.0**bits - less for bits in (8, 15, 16, 24, 31, 32, 63, 64) for less in (0, 1, 2)] + [
     round(10.0**digits - less, 2) for digits in range(2, 13) for less in (1, 0.1, 0.01)
 ]
 _CODE_MARGIN = 3  # a code is this many times the unit's ninth decile; nearer than that, it may be a reading
-_JUMP = np.log(5)  # with room for noise, under the smallest common change of units, bits to bytes
 _JUMP_STDS = 5  # a normal series moves so far once in two million steps
 _SPIKE = np.log(30)  # a lone value below this moves a day's mean about as much as a real event can
 _TAIL_GAP = np.log(5)  # a real tail is continuous: it has no empty band this wide
-_PERCENT = np.log(50)  # with room for noise, the factor of 100 between a share and a percentage
-_PREFIX = np.log(400)  # and the factor of 1,000 between metric prefixes
 _ABSURD = np.log(3000)  # rare events and timeouts reach a thousand times the usual level, but hardly more
 _WRAPPED = np.log(1e6)  # no setting makes such a difference, while a 32-bit counter that wraps does
-_RUN = 3  # rows that make a stretch rather than a spike
 _LONG_RUN = 24  # a day of hourly rows: longer than a burst or a night
-_EPISODES = 2  # more than this in one unit is a rhythm, such as nights or weekends
 _HABIT = 5  # so many brief dips or peaks show that a column has them by nature, so that only a long one stands out
-_RARE = 0.1  # of a column: values of the other sign, or zeros, are then exceptions
 _AMBIGUOUS = 0.4  # of a column in other units: neither part is then clearly the right one
-_FLEET = 5  # units that it takes to speak of what most units do
-_MOST = 0.8  # more than the half that a trial changes at once
 _P_VALUE = 0.01  # enough to leave a doubtful run in
 _SURE = 1e-4  # and to leave in what would otherwise surely go, or to refuse a log
 _STD_PER_MAD, _TINY = 1.4826, 1e-12
 _SAMPLE = 20_000  # rows that give a spread to within a percent or two
-_STRAY_GAP = 7 * 86_400  # a shorter silence is an outage
-_STRAY_SHARE = 0.02  # more rows than this beyond a gap are a second period of the log
 
 
 class Fault(IntEnum):
@@ -114,24 +115,43 @@ class Screen:
         above, below = np.count_nonzero(values > 0), np.count_nonzero(values < 0)
         if below > above:
             values, worse = -values, -worse
-        ratio = ratio and bool(min(above, below) <= _RARE * (above + below))
-        faults[self._dead(values, _RUN if ratio else _LONG_RUN)] = Fault.DEAD
-        if above + below > _RUN and (series := self._log_series(values, worse)) is not None:
+        ratio = ratio and bool(min(above, below) <= RARE * (above + below))
+        faults[self._dead(values, RUN if ratio else _LONG_RUN)] = Fault.DEAD
+        faults[self._fleet.dead(values)] = Fault.DEAD
+        whole = series = self._log_series(values, worse) if above + below > RUN else None
+        if series and ratio and (shifted := self._fleet.other_units(series.rows, series.residual, worse)).any():
+            faults[shifted & ~np.isnan(values)] = Fault.OTHER_UNITS
+            series = self._log_series(np.where(shifted, np.nan, values), worse)
+        if series:
             stretch, reach = self._stretches(series, worse) if ratio else (np.zeros(len(series.rows), bool), (0.0, 0.0))
             faults[series.rows[self._spikes(series, stretch, reach, worse, ratio)]] = Fault.SPIKE
             faults[series.rows[stretch]] = Fault.OTHER_UNITS
+            faults[self._zeros_within(values, series.rows, stretch)] = Fault.OTHER_UNITS
+        if whole:
+            _refuse_ambiguous(whole, faults[whole.rows] == Fault.OTHER_UNITS)
         return faults
 
     @cached_property
+    def _fleet(self) -> FleetDays:
+        return FleetDays(self._group, self.time, self.settings)
+
+    def _zeros_within(self, values: np.ndarray, rows: np.ndarray, stretch: np.ndarray) -> Int[np.ndarray, " zeros"]:
+        """Left in alone, the zeros of a stretch would pass for a time without events."""
+        zeros = np.flatnonzero((values == 0) & stretch.any())
+        sides = np.clip(np.searchsorted(rows, zeros) - np.array([[1], [0]]), 0, len(rows) - 1)
+        own = self._group[rows[sides]] == self._group[zeros]
+        return zeros[(stretch[sides] | ~own).all(axis=0) & own.any(axis=0)]
+
+    @cached_property
     def _group(self) -> Int[np.ndarray, " rows"]:
-        return np.cumsum(_starts(self.unit)) - 1
+        return np.cumsum(starts(self.unit)) - 1
 
     @cached_property
     def _segment(self) -> Int[np.ndarray, " rows"]:
         """Numbers the runs of one setting in one unit."""
         assert self.settings is not None
         moved = (np.abs(np.diff(self.settings, axis=0)) > 0).any(axis=1)
-        return np.cumsum(_starts(self.unit) | np.append(True, moved)) - 1
+        return np.cumsum(starts(self.unit) | np.append(True, moved)) - 1
 
     def _codes(self, values: np.ndarray, ratio: bool) -> Int[np.ndarray, " codes"]:
         ordered = np.sort(values)
@@ -149,11 +169,15 @@ class Screen:
         if not len(others):
             return rows[np.abs(found) >= 999]
         sizes = np.log(np.abs(values[others]))
-        usual = _quantiles(sizes, self._group[others], self._group[-1] + 1, 0.9)
+        usual = quantiles(sizes, self._group[others], self._group[-1] + 1, 0.9)
         usual = np.where(np.isnan(usual), np.nanmedian(usual), usual)[self._group[rows]]
         # A score of -1 or 1 is no code. Elsewhere, a lone negative value among counts or rates is one.
-        unsigned = ratio and (values[others] < 0).mean() < _RARE / 100 and sizes.any()
-        return rows[(np.log(np.abs(found) / _CODE_MARGIN) > usual) | (unsigned & (found < 0))]
+        unsigned = ratio and (values[others] < 0).mean() < RARE / 100 and sizes.any()
+        # So is one that recurs well outside all the other values, as 255 does among percentages.
+        low, high = np.nanmin(values[~coded]), np.nanmax(values[~coded])
+        recurs = np.isin(found, listed[[np.count_nonzero(found == each) >= RUN for each in listed]])
+        outside = recurs & (np.abs(found - (low + high) / 2) > high - low) & (np.ptp(sizes) > 0)
+        return rows[(np.log(np.abs(found) / _CODE_MARGIN) > usual) | (unsigned & (found < 0)) | outside]
 
     def _refuse_failures(self, values: np.ndarray, codes: np.ndarray, worse: int) -> None:
         """A code that some settings give in place of a reading may stand for a failure, which is harm."""
@@ -161,8 +185,8 @@ class Screen:
             return
         segment = self._segment
         filled = codes[(2 * np.bincount(segment[codes])[segment[codes]] > np.bincount(segment)[segment[codes]])]
-        first = filled[_starts(self._group[filled])]
-        if len(first) >= _FLEET and not self._is_fleetwide(first).any() and self._p_value(first) < _SURE:
+        first = filled[starts(self._group[filled])]
+        if len(first) >= FLEET and not self._is_fleetwide(first).any() and self._p_value(first) < _SURE:
             raise AmbiguousValues(
                 f"it is {values[first[0]]:g} under certain settings only, so that code may stand for a failure",
                 int(first[0]),
@@ -173,12 +197,12 @@ class Screen:
             return np.empty(0, int)
         rows = np.flatnonzero(~np.isnan(values))
         zero, group = values[rows] == 0, self._group[rows]
-        begins = np.flatnonzero(_starts(zero) | _starts(group))
+        begins = np.flatnonzero(starts(zero) | starts(group))
         length, dead, of = np.diff(begins, append=len(rows)), zero[begins], group[begins]
         runs, zeros, live = (np.bincount(of, each)[of] for each in (dead, dead * length, ~dead * length))
-        seldom = (live > _LONG_RUN * runs) & (zeros < _RARE * live)
-        once = (runs <= _EPISODES) & (live > _RUN * runs)
-        if np.count_nonzero(dead & (length < _RUN)) >= _HABIT:
+        seldom = (live > _LONG_RUN * runs) & (zeros < RARE * live)
+        once = (runs <= EPISODES) & (live > RUN * runs)
+        if np.count_nonzero(dead & (length < RUN)) >= _HABIT:
             shortest = _LONG_RUN
         dead &= (length >= shortest) & (seldom | once) & (zero.mean() < 0.5)
         dead[dead] = ~self._is_caused(rows, begins[dead], length[dead])
@@ -189,19 +213,19 @@ class Screen:
         rows, group = np.flatnonzero(np.abs(values) > 0), self._group
         if len(rows) < len(values):
             values, group = values[rows], group[rows]
-        size, new = np.log(np.abs(values)), _starts(group)
+        size, new = np.log(np.abs(values)), starts(group)
         step = np.abs(np.diff(size, prepend=size[:1]))
         step[new] = 0
         noise = _JUMP_STDS * _STD_PER_MAD * float(np.median(step[:: 1 + len(step) // _SAMPLE]))
-        means = _piece_means(size, np.flatnonzero(new))[0]
-        if step.max() < max(_JUMP, min(noise, _SPIKE)) and np.ptp(means) < _PREFIX and values.min() > 0:
+        means = piece_means(size, np.flatnonzero(new))[0]
+        if step.max() < max(JUMP, min(noise, _SPIKE)) and np.ptp(means) < PREFIX and values.min() > 0:
             return None
-        begins = np.flatnonzero(new | (step > _JUMP))
-        (levels, length), of = _piece_means(size, begins), group[begins]
-        usual = _quantiles(size, group, self._group[-1] + 1, 0.5)
+        begins = np.flatnonzero(new | (step > JUMP))
+        (levels, length), of = piece_means(size, begins), group[begins]
+        usual = quantiles(size, group, self._group[-1] + 1, 0.5)
         # A unit that spent most of its time in other units, or harmed, takes the level that looks like the fleet's.
         fleet, away = np.nanmedian(usual), usual[of] - levels
-        better = (np.abs(away) > np.where(np.sign(away) == worse, _JUMP, _PREFIX)) & (length >= _RUN)
+        better = (np.abs(away) > np.where(np.sign(away) == worse, JUMP, PREFIX)) & (length >= RUN)
         better &= np.abs(levels - fleet) < np.abs(usual[of] - fleet) / 2
         usual[of[better]] = levels[better]
         return _LogSeries(rows, group, values < 0, size - usual[group], usual, begins, noise)
@@ -209,15 +233,18 @@ class Screen:
     def _stretches(self, series: _LogSeries, worse: int) -> tuple[Bool[np.ndarray, " values"], tuple[float, float]]:
         """What is in other units, and how far down and up settings move the column."""
         rows, residual, begins = series.rows, series.residual, series.begins
-        (offset, length), of = _piece_means(residual, begins), series.group[begins]
+        (offset, length), of = piece_means(residual, begins), series.group[begins]
         harm, size = np.sign(offset) == worse, np.abs(offset)
-        least = np.where(harm, np.where(length >= _LONG_RUN, _PERCENT, _PREFIX), _JUMP)
-        off = (size > np.maximum(least, min(series.noise, _PREFIX))) & (length >= _RUN)
+        least = np.where(harm, np.where(length >= _LONG_RUN, PERCENT, PREFIX), JUMP)
+        off = (size > np.maximum(least, min(series.noise, PREFIX))) & (length >= RUN)
+        if off.any():
+            swing = daily_swing(residual, series.group, self.time[rows], len(series.usual))
+            off &= (size > swing[(offset > 0).astype(int), of]) | (size > PREFIX)
         prefixes = size[off] / np.log(1000)
-        if (np.abs(prefixes - np.maximum(1, prefixes.round())) < _RARE).sum() <= _MOST * len(prefixes):
-            off &= np.bincount(of, off)[of] <= _EPISODES
-        certain = (offset > np.where(harm, _ABSURD, _PREFIX)) | ((offset < -_PREFIX) & (worse > 0))
-        if np.count_nonzero((size > _SPIKE) & (length < _RUN)) >= _HABIT:
+        if (np.abs(prefixes - np.maximum(1, prefixes.round())) < RARE).sum() <= MOST * len(prefixes):
+            off &= np.bincount(of, off)[of] <= EPISODES
+        certain = (offset > np.where(harm, _ABSURD, PREFIX)) | ((offset < -PREFIX) & (worse > 0))
+        if np.count_nonzero((size > _SPIKE) & (length < RUN)) >= _HABIT:
             off &= certain | (length >= _LONG_RUN)
         down, up = self._reach(rows, -residual), self._reach(rows, residual)
         off &= (offset < -down) | (offset > up)
@@ -227,18 +254,10 @@ class Screen:
         if off.any():  # At the times that many units changed their units, half the jump will do for the others.
             times, count = np.unique(self.time[rows[stretch]], return_counts=True)
             halfway = residual / offset[off][length[off].argmax()] > 0.5
-            stretch |= np.isin(self.time[rows], times[count >= _FLEET]) & halfway
-        apart = _other_scale(series.usual)[series.group] & (down + up < _PREFIX)
-        if apart.any() and self._p_value(rows[apart & _starts(series.group)]) > _SURE:
+            stretch |= np.isin(self.time[rows], times[count >= FLEET]) & halfway
+        apart = _other_scale(series.usual)[series.group] & (down + up < PREFIX)
+        if apart.any() and self._p_value(rows[apart & starts(series.group)]) > _SURE:
             stretch |= apart
-        if stretch.mean() > _AMBIGUOUS:
-            logs = residual + series.usual[series.group]
-            factor = np.exp(abs(np.median(logs[stretch]) - np.median(logs[~stretch])))
-            raise AmbiguousValues(
-                f"{stretch.mean():.0%} of its values differ from the rest by a factor of about "
-                f"{float(f'{factor:.2g}'):,.0f}, as if they were in other units",
-                int(rows[stretch.argmax()]),
-            )
         return stretch, (down, up)
 
     def _spikes(
@@ -248,26 +267,26 @@ class Screen:
         harmful = ~negative & (worse > 0)
         spike = (residual > max(_end_of_tail(residual), reach[1], _SPIKE)) & (~harmful | (residual > _ABSURD))
         if ratio and worse >= 0:
-            spike |= -residual > max(_end_of_tail(-residual), reach[0], _PREFIX)
+            spike |= -residual > max(_end_of_tail(-residual), reach[0], PREFIX)
             if negative.any() and np.median(residual[negative]) > -np.log(2):  # no tail that crosses zero
                 spike |= negative
         if not spike.any():
             return spike
-        begins = np.flatnonzero(_starts(spike) | _starts(series.group))
+        begins = np.flatnonzero(starts(spike) | starts(series.group))
         length = np.diff(begins, append=len(spike))
-        real = spike[begins] & (np.abs(residual[begins]) < np.where(harmful[begins], _WRAPPED, _PREFIX))
+        real = spike[begins] & (np.abs(residual[begins]) < np.where(harmful[begins], _WRAPPED, PREFIX))
         real[real] = self._is_caused(series.rows, begins[real], length[real])
         return spike & ~np.repeat(real, length)
 
     def _reach(self, rows: np.ndarray, residual: np.ndarray) -> float:
         """How far settings raise `residual`, again and again, as at a cliff. 0 where its jumps follow no knob."""
-        far = residual > _JUMP
-        begins = np.flatnonzero(far & _starts(far) & ~_starts(self._group[rows]))
+        far = residual > JUMP
+        begins = np.flatnonzero(far & starts(far) & ~starts(self._group[rows]))
         first = rows[begins]
-        if len(np.unique(self.time[first])) <= _EPISODES or self._p_value(first) > _SURE:
+        if len(np.unique(self.time[first])) <= EPISODES or self._p_value(first) > _SURE:
             return 0.0
         came = self._segment[first] != self._segment[rows[begins - 1]]
-        return min(np.quantile(residual[begins], _MOST) + _JUMP, _WRAPPED if came.mean() > _MOST else _ABSURD)
+        return min(np.quantile(residual[begins], MOST) + JUMP, _WRAPPED if came.mean() > MOST else _ABSURD)
 
     def _is_caused(self, rows: np.ndarray, begins: np.ndarray, length: np.ndarray) -> Bool[np.ndarray, " episodes"]:
         """Which runs of `rows` a setting may have caused: they came and went with one, or they follow a knob."""
@@ -276,22 +295,20 @@ class Screen:
         first, last, segment = rows[begins], rows[begins + length - 1], self._segment
         before, after = rows[np.maximum(begins - 1, 0)], rows[np.minimum(begins + length, len(rows) - 1)]
         # A setting may change inside a row, or take one to act.
-        came = (segment[rows[np.maximum(begins - 1 - (length >= _RUN), 0)]] != segment[first]) | (begins == 0)
+        came = (segment[rows[np.maximum(begins - 1 - (length >= RUN), 0)]] != segment[first]) | (begins == 0)
         went = (segment[after] != segment[last]) | (after == last)
         caused = came & went & (segment[last] == segment[first])
         # Where settings change all the time, several units that fail and recover together had an outage.
         together = self._together(first)
-        if len(np.unique(self.time[_starts(segment)])) > _HABIT:
-            caused &= (
-                (together < max(_RUN, _MOST * len(first))) | (self.unit[after] != self.unit[last]) | (after == last)
-            )
+        if len(np.unique(self.time[starts(segment)])) > _HABIT:
+            caused &= (together < max(RUN, MOST * len(first))) | (self.unit[after] != self.unit[last]) | (after == last)
         wide = self._is_fleetwide(first)
         if not wide.all() and self._p_value(first[~wide]) < _P_VALUE:
             caused[:] = True
         if wide.any():  # Only a knob that all units moved to one value can do the same to all of them at once.
             now, then = self.settings[first[wide]], self.settings[before[wide]]
             moved = (now != then) | (self.unit[before[wide]] != self.unit[first[wide]])[:, None]
-            alike = (moved & (now == np.median(now, axis=0))).mean(axis=0) > _MOST
+            alike = (moved & (now == np.median(now, axis=0))).mean(axis=0) > MOST
             caused[wide] = (alike & (np.ptp(np.nan_to_num(self.settings), axis=0) > 0)).any()
         return caused
 
@@ -300,7 +317,7 @@ class Screen:
         return count[which]
 
     def _is_fleetwide(self, first: np.ndarray) -> Bool[np.ndarray, " episodes"]:
-        return self._together(first) >= max(_FLEET, _MOST * (self._group[-1] + 1))
+        return self._together(first) >= max(FLEET, MOST * (self._group[-1] + 1))
 
     @cached_property
     def _ranks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -315,7 +332,7 @@ class Screen:
 
     def _p_value(self, rows: np.ndarray) -> float:
         """Rank tests of location and of spread, with Bonferroni's correction: do `rows` sit at special settings?"""
-        if self.settings is None or len(rows := rows[_starts(self._segment[rows])]) <= _EPISODES:
+        if self.settings is None or len(rows := rows[starts(self._segment[rows])]) <= EPISODES:
             return 1.0
         scores = []
         for (cuts, rank, share), own in zip(self._ranks, np.nan_to_num(self.settings[rows]).T, strict=True):
@@ -326,41 +343,20 @@ class Screen:
         return len(scores) * math.erfc(max(scores) / math.sqrt(2)) if scores else 1.0
 
 
+def _refuse_ambiguous(series: _LogSeries, stretch: np.ndarray) -> None:
+    if stretch.mean() > _AMBIGUOUS:
+        logs = series.residual + series.usual[series.group]
+        factor = np.exp(abs(np.median(logs[stretch]) - np.median(logs[~stretch])))
+        raise AmbiguousValues(
+            f"{stretch.mean():.0%} of its values differ from the rest by a factor of about "
+            f"{float(f'{factor:.2g}'):,.0f}, as if they were in other units",
+            int(series.rows[stretch.argmax()]),
+        )
+
+
 def is_code(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
     """Whether each value is one that equipment writes for "no value". Ask this only of values that are out of range."""
     return np.isin(np.abs(values), _CODES) | (values == -1) | (values == -9)
-
-
-def stray_times(
-    time: Int[np.ndarray, " rows"], count: Int[np.ndarray, " rows"] | None = None
-) -> Bool[np.ndarray, " rows"]:
-    """The few times, in seconds, that a long silence parts from all the rest. `count` is the rows at each."""
-    times, which = np.unique(time, return_inverse=True)
-    if len(times) <= _RUN:
-        return np.zeros(len(time), bool)
-    rows, gaps = np.bincount(which, count), np.diff(times)
-    thin = rows < _RARE * np.median(rows)  # so few of the fleet's rows stand out after a single day's silence
-    silence = np.maximum(np.where(thin[1:] | thin[:-1], _STRAY_GAP / 7, _STRAY_GAP), _RUN * np.median(gaps))
-    block = np.append(0, np.cumsum(gaps > silence))
-    held = np.bincount(block, rows)
-    main = np.flatnonzero((held > max(_STRAY_SHARE * held.sum(), 1)) | (held == held.max()))
-    return ((block < main[0]) | (block > main[-1]))[which]
-
-
-def _starts(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
-    return np.append(True, values[1:] != values[:-1])[: len(values)]
-
-
-def _piece_means(values: np.ndarray, begins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    length = np.diff(begins, append=len(values))
-    return np.add.reduceat(values, begins, dtype=float) / length, length
-
-
-def _quantiles(size: np.ndarray, group: np.ndarray, groups: int, share: float) -> Float[np.ndarray, " groups"]:
-    """By one sort, as the log of a float is always within 1,000 of zero. NaN for an empty group."""
-    count = np.bincount(group, minlength=groups)
-    at = np.minimum(np.cumsum(count) - count + ((count - 1) * share).astype(int), len(size) - 1)
-    return np.where(count > 0, np.sort(group * 2000.0 + size)[at] - np.arange(groups) * 2000.0, np.nan)
 
 
 def _end_of_tail(residual: np.ndarray) -> float:
@@ -372,8 +368,8 @@ def _end_of_tail(residual: np.ndarray) -> float:
 def _other_scale(level: Float[np.ndarray, " groups"]) -> Bool[np.ndarray, " groups"]:
     """The smaller of two clusters of whole units that lie a metric prefix apart, with nothing between them."""
     known = np.sort(level[~np.isnan(level)])
-    if len(known) >= 2 * _FLEET:
+    if len(known) >= 2 * FLEET:
         cut = int(np.diff(known).argmax()) + 1
-        if known[cut] - known[cut - 1] > _SPIKE and np.median(known[cut:]) - np.median(known[:cut]) > _PREFIX:
+        if known[cut] - known[cut - 1] > _SPIKE and np.median(known[cut:]) - np.median(known[:cut]) > PREFIX:
             return level >= known[cut] if 2 * cut >= len(known) else level < known[cut]
     return np.zeros(len(level), bool)
