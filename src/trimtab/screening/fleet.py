@@ -83,7 +83,7 @@ class FleetDays:
         idle = [slice(first, end) for first, end in runs if not events[first] and self._lasts(times[first:end])]
         if len(idle) > EPISODES or 2 * sum(present[run].sum() for run in idle) > present.sum():
             return flagged  # a fleet that is idle every weekend, or most of the time, has no dead meter
-        for run in idle:
+        for run in (each for each in idle if each.start):  # events that begin later may be a setting's harm
             inside = (run.start <= which) & (which < run.stop) & (values == 0)
             if inside.sum() * events.sum() / present.sum() >= _FEWEST_EVENTS and not self._follows(inside):
                 flagged |= inside

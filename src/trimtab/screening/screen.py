@@ -305,10 +305,11 @@ class Screen:
         wide = self._is_fleetwide(first)
         if not wide.all() and self._p_value(first[~wide]) < _P_VALUE:
             caused[:] = True
-        if wide.any():  # Only a knob that all units moved to one value can do the same to all of them at once.
+        if wide.any():  # Only a knob that all units moved to one value, or one way, can do this to all at once.
             now, then = self.settings[first[wide]], self.settings[before[wide]]
             moved = (now != then) | (self.unit[before[wide]] != self.unit[first[wide]])[:, None]
             alike = (moved & (now == np.median(now, axis=0))).mean(axis=0) > MOST
+            alike |= np.maximum((now > then).mean(axis=0), (now < then).mean(axis=0)) > MOST
             caused[wide] = (alike & (np.ptp(np.nan_to_num(self.settings), axis=0) > 0)).any()
         return caused
 

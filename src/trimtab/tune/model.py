@@ -15,14 +15,13 @@ from trimtab.io import durations
 from trimtab.io.store import archive
 from trimtab.io.store.atomic import file_digest
 from trimtab.tune.data.gather import gather
-from trimtab.tune.data.handover import RolloutRecord
 from trimtab.tune.data.log import Log
 from trimtab.tune.methods import Pipeline, part_names
 from trimtab.tune.migrations import from_version_1
 from trimtab.tune.models.dataset import Dataset
 from trimtab.tune.new_limits import with_new_limits
 from trimtab.tune.plan import Plan
-from trimtab.tune.rollout.changes import read_planned
+from trimtab.tune.planning.given import read_given
 from trimtab.tune.spec.schema import Spec, load_spec
 
 if TYPE_CHECKING:
@@ -48,6 +47,7 @@ class Model:
     left_out: dict[str, int]  # of that log
     notes: list[str]
     digest: str = ""  # of the file that it was loaded from
+    file: Path | None = None
 
     def recommend(
         self,
@@ -72,7 +72,7 @@ class Model:
 
     def _plan(self, data: Dataset, hold: int | None) -> Plan:
         proposal = self.pipeline.propose(data, hold)
-        return Plan(proposal, data.spec, data.log.held_for(hold), self.method, hold, self.digest)
+        return Plan(proposal, data.spec, data.log.held_for(hold), self.method, hold, self.digest, self.file)
 
     def score(
         self,
@@ -87,7 +87,7 @@ class Model:
         seconds = hold_seconds(hold)
         limits = self.spec if spec is None else with_new_limits(self.spec, spec)
         gathered = gather(log, limits, current=current).held_for(seconds)
-        given = read_planned(plan, RolloutRecord.of(limits, gathered))
+        given = read_given(plan, limits, gathered)
         return self.score_settings(
             replace(gathered, notes=gathered.notes + given.notes), limits, given.settings, seconds
         )
@@ -95,7 +95,7 @@ class Model:
     def score_settings(self, log: Log, spec: Spec, settings: np.ndarray, hold: int | None = None) -> Plan:
         """`score`, for a log that is gathered already and legal settings for all of its units."""
         proposal = self.pipeline.score(Dataset(log, spec, self.seed), settings, hold)
-        return Plan(proposal, spec, log.held_for(hold), self.method, hold, self.digest)
+        return Plan(proposal, spec, log.held_for(hold), self.method, hold, self.digest, self.file)
 
     def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
         """A second opinion on the plan that `recommend` makes from `log`."""
@@ -126,7 +126,15 @@ def load(path: str | os.PathLike[str]) -> Model:
     pipeline = Pipeline.from_archive(meta["pipeline"], arrays)
     spec, (start, end) = Spec.from_meta(meta["spec"], Path(path).resolve().parent), meta["span"]
     return Model(
-        spec, meta["method"], meta["seed"], pipeline, (start, end), meta["left_out"], meta["notes"], file_digest(path)
+        spec,
+        meta["method"],
+        meta["seed"],
+        pipeline,
+        (start, end),
+        meta["left_out"],
+        meta["notes"],
+        file_digest(path),
+        Path(path).resolve(),
     )
 
 

@@ -49,6 +49,7 @@ class Plan:
     method: str
     hold: int | None  # in seconds; None is as long as settings were usually held
     model_digest: str = ""  # of the file that its model was loaded from
+    model_file: Path | None = None
 
     def __post_init__(self) -> None:
         """The last check before a live network. A failure here is a fault of the method, never of the input."""
@@ -172,7 +173,8 @@ class Plan:
             write_csv(self.table, staged / "plan.csv")
             write_csv(self.explanation, staged / "explain.csv")
             write_json(self.summary, staged / "summary.json")
-            write_handover(staged, self.spec, self.log)
+            source = (Path(folder, "model.trimtab"), "") if model else (self.model_file, self.model_digest)
+            write_handover(staged, Path(folder), self.spec, self.log, *source, self.hold)
             write_report(self, staged / "report.html")
             if model is not None:
                 model.save(staged / "model.trimtab", home=Path(folder))

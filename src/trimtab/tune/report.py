@@ -51,6 +51,9 @@ def _verdict(plan: "Plan") -> Verdict:
             f"{advice}\n{text} {detail}",
             "doubtful",
         )
+    if outside := 0 if plan.proposal.outside is None else int(plan.proposal.outside.sum()):
+        doubt = f"The log has no evidence on the new settings of {counted(outside, 'unit')}, so this is partly a guess."
+        return Verdict(text, detail + doubt, "bad" if total.value <= 0 else "doubtful")
     if total.low <= 0:
         return Verdict(text, detail + "The log does not rule out a loss.", "bad" if total.value <= 0 else "neutral")
     return Verdict(text, detail + "This is a prediction from the log: a trial can confirm it.", "good")
@@ -71,6 +74,7 @@ def _answer(plan: "Plan") -> Iterator[Block]:
         {
             "Predicted gain": f"{plan.proposal.total.value:+.1%}",
             "Units changed": f"{summary['changed']:,} of {summary['units']:,}",
+            **_own_figures(summary),
             "Values changed": f"{differs(plan.proposal.settings, plan.log.current).sum():,}",
             "Runs from (UTC)": summary["start"][:16].replace("T", " "),
             "Method": plan.method,
@@ -91,6 +95,19 @@ def _answer(plan: "Plan") -> Iterator[Block]:
     left_out = [f"Left out {counted(rows, 'row')}: {why}." for why, rows in summary["left_out"].items() if rows]
     for number, note in enumerate([*summary["notes"], *left_out]):
         yield Text(note, "" if number else "Notes")
+
+
+def _own_figures(summary: dict[str, Any]) -> dict[str, str]:
+    if not summary["changed"] or "own_gain" not in summary:
+        return {}
+    figures = {"Changed units' own gain": f"{summary['own_gain']:+.1%}"}
+    if "neighbours_gain" in summary:
+        figures["Their neighbours' gain"] = f"{summary['neighbours_gain']:+.1%}"
+    now, change = summary["reward_now"], summary["reward_change"]
+    return figures | {
+        "Expected to lose 1% or more": counted(summary["expected_to_lose"], "unit"),
+        f"Mean {summary['reward']}": f"{now:.4g} → {now + change:.4g}",
+    }
 
 
 def _map(plan: "Plan") -> list[Block]:
@@ -165,6 +182,7 @@ def _held_out(held_out: HeldOut) -> Iterator[Block]:
 def _units(plan: "Plan") -> Iterator[Block]:
     table, knobs = plan.table, plan.spec.space.names
     gains = [name for name in GAINS if name in table.columns]
+    outside = [pl.col("outside_data").replace_strict({True: "outside", False: ""})] * ("outside_data" in table.columns)
     order = np.argsort(-table["gain"].to_numpy(), kind="stable")
     changes = change_labels(plan.spec, plan.log.current, plan.proposal.settings)
     labels = {name: changes[name].fill_null(value_labels(table[name]))[order] for name in knobs}
@@ -172,9 +190,10 @@ def _units(plan: "Plan") -> Iterator[Block]:
     for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
         yield Text(f"{counted(units, 'unit')} kept, with the reason “{reason}”.")
     yield DataTable(
-        table.select(pl.first(), "status", *gains, *knobs, "reason")[order],
-        caption="Gain is a unit's predicted effect on the network, largest first. Click a heading to sort: "
-        "a knob sorts by its planned value.",
+        table.select(pl.first(), "status", *gains, *outside, *knobs, "reason")[order],
+        caption="Gain is a unit's predicted effect on the network, as a part of its own reward, largest first. Own "
+        "gain is the change in its own reward, with what its neighbours do to it. Click a heading to sort: a knob "
+        "sorts by its planned value.",
         formats=dict.fromkeys(gains, "+.1%"),
         labels=labels,
     )

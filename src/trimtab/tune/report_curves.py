@@ -23,10 +23,10 @@ def curve_blocks(spec: Spec, curves: list[Curve], current: np.ndarray, planned: 
     yield Heading("What each knob does")
     if drawn:
         yield Text(
-            f"The change in the fleet's {reward.name} from moving one knob to each value while the others stay, with "
-            f"its 95% band. {'Higher' if reward.goal == 'max' else 'Lower'} is better, and the strongest knobs come "
-            "first. A larger mark stands for more units. Grey bars show where the log has data: elsewhere, the curve "
-            "is a guess."
+            f"The change in the fleet's {reward.name} if all units set one knob to each value while the others stay, "
+            f"with its 95% band. {'Higher' if reward.goal == 'max' else 'Lower'} is better, and the strongest knobs "
+            "come first. A larger mark stands for more units. Grey bars show where the log has data: elsewhere, the "
+            "curve is a guess."
         )
     for knob in sorted(drawn, key=lambda knob: -np.ptp(np.append(np.nan_to_num(curves[knob].gain), 0))):
         yield Chart(

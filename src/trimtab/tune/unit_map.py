@@ -8,12 +8,12 @@ import polars as pl
 
 from trimtab.io.page import Map
 from trimtab.tune.data.log import Fleet
+from trimtab.tune.data.places import named_fact
 from trimtab.tune.planning.allowed import differs
 from trimtab.tune.spec.schema import Spec
 
 _KILOMETRES_A_DEGREE = 111.2
 _KILOMETRES = {"km": 1.0, "m": 0.001}  # by the end of a column's name
-_NAMES = (r"x|east(ing)?|lon|lng|long(itude)?", r"y|north(ing)?|lat(itude)?", r"az(imuth)?|bearing")
 
 
 def change_labels(spec: Spec, old: np.ndarray, new: np.ndarray) -> pl.DataFrame:
@@ -39,7 +39,7 @@ def unit_map(
     `figures` has a row for each unit, which a click shows. Its floats are gains. `layers` names those of its columns to
     colour by, each with its label. The change in each knob can be coloured by too.
     """
-    east, north, bearing = (_fact(fleet.facts, name) for name in _NAMES)
+    east, north, bearing = (named_fact(fleet.facts, role) for role in ("east", "north", "bearing"))
     if east is None or north is None or not (east.is_not_null() & north.is_not_null()).any():
         return []
     x, y, kilometres = east.to_numpy(), north.to_numpy(), _KILOMETRES.get(re.split("[ _.-]", east.name.lower())[-1])
@@ -62,8 +62,3 @@ def unit_map(
     caption = f"{unplaced:,} of the units have no position, and are not drawn." if unplaced else ""
     azimuth = None if bearing is None else bearing.to_numpy()
     return [Map(fleet.units, x, y, azimuth, kilometres, pl.DataFrame(colours), details, pairs, "", caption, gains)]
-
-
-def _fact(facts: pl.DataFrame, names: str) -> pl.Series | None:
-    pattern = re.compile(rf"(.*[ _.-])?({names})([ _.-].*)?", re.IGNORECASE)
-    return next((cells for cells in facts if pattern.fullmatch(cells.name) and cells.dtype.is_float()), None)

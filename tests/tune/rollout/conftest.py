@@ -36,7 +36,7 @@ def planned(world, tmp_path):
         spec, score = load_spec(world.spec | keys), world.score(table)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        write_handover(folder, spec, log := gather(world.log, spec))
+        write_handover(folder, folder, spec, log := gather(world.log, spec))
         table.with_columns(gain=score.unit_gains).write_csv(folder / "plan.csv")
         after = spec.space.from_frame(table)
         list_changes(spec, log.units, log.current, after).write_csv(folder / "explain.csv")

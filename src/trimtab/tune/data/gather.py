@@ -21,7 +21,7 @@ from trimtab.tune.data.rates import OtherCounters, usual_period
 from trimtab.tune.data.rules import check_rules, note_breaches
 from trimtab.tune.data.screen import LONGEST_PAUSE, stray_dates, without_knob_codes, without_totals
 from trimtab.tune.data.selection import RowSelector, wall_clock
-from trimtab.tune.data.sources import log_columns, open_rows
+from trimtab.tune.data.sources import log_columns, named_files, open_rows
 from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.schema import Spec
 
@@ -37,12 +37,13 @@ def gather(
     *,
     expected: Sequence[str] = (),
     span: int | None = None,
+    until: int | None = None,
 ) -> Log:
     """Read `source` (paths, a glob, or a Polars or pandas frame). The order of its rows and files does not matter.
 
     `current` holds the live settings, as a table or a bulk CM dump, where they are not those of the log's last rows.
-    The `expected` units are in the result even if the log has no row for them. Only its last `span` seconds are read.
-    A `Log` is returned as it is.
+    The `expected` units are in the result even if the log has no row for them. Only the last `span` seconds are
+    read, and only rows that began before `until`. A `Log` is returned as it is.
     """
     if isinstance(source, Log):
         return source
@@ -51,6 +52,11 @@ def gather(
     opened = open_rows(source, log_columns(spec, elsewhere), spec, spec.unit, spec.time)
     table, notes = opened.table, list(opened.table.notes)
     with reading(table.name):
+        if until is not None:
+            stamp, at_end = pl.col(spec.time).dt.epoch("s"), spec.stamp == "end" and opened.period is None
+            table = replace(table, frame=table.frame.filter(stamp < until + at_end))
+            if not table.frame.select(pl.len()).collect().item():
+                raise InputError(f"{table.name}: it has no row from before {shown(until, spec)}.")
         table = without_totals(table, spec)
         times = table.frame.group_by(spec.time).len().collect(engine="streaming")
         counts = _count_rows(table.frame, spec)
@@ -128,6 +134,7 @@ def gather(
         notes=notes,
         guard_parts=None if guard_parts == parts else guard_parts,
         unobserved=selector.unobserved(),
+        files=[file.resolve() for file in named_files(source)],
     )
     log = log.held_for(None)
     check_rules(spec, log)

@@ -1,7 +1,9 @@
 """What a plan's folder keeps so that a trial and an export need no log."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,6 +23,15 @@ def settings_table(spec: Spec, units: list[str], settings: np.ndarray) -> pl.Dat
     return spec.space.to_frame(settings).insert_column(0, pl.Series(spec.unit_name, units, pl.String))
 
 
+class Origin(NamedTuple):
+    """What a plan was made from, so that an edit can be scored. Paths are relative to the plan's folder."""
+
+    logs: list[str]
+    model: str  # empty if it was never saved
+    digest: str  # of that file; empty if it lies in the folder
+    hold: int | None
+
+
 @dataclass(frozen=True)
 class RolloutRecord:
     spec: Spec
@@ -28,25 +39,27 @@ class RolloutRecord:
     noise: RewardNoise
     end: int  # of the log
     arms: np.ndarray | None = None  # for a trial, which units the lot gave the plan
+    origin: Origin | None = None
 
     @classmethod
     def of(cls, spec: Spec, log: Log) -> "RolloutRecord":
         fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved, hours=log.hours)
         return cls(spec, fleet, measure_noise(log), log.end)
 
-    def write(self, folder: Path) -> None:
-        self.save(folder / FILE)
+    def write(self, folder: Path, home: Path | None = None) -> None:
+        """`home` is where the folder will be, from which the spec's files are then found."""
+        self.save(folder / FILE, home)
         write_csv(settings_table(self.spec, self.fleet.units, self.fleet.current), folder / ROLLBACK)
 
-    def save(self, file: Path) -> None:
+    def save(self, file: Path, home: Path | None = None) -> None:
         fleet, noise = self.fleet, self.noise
         meta: dict[str, object] = {
-            "spec": self.spec.to_meta(),
+            "spec": self.spec.to_meta(home),
             "units": fleet.units,
             "facts": to_lists(fleet.facts),
             "end": self.end,
         }
-        meta |= {"unobserved": fleet.unobserved, "hours": fleet.hours}
+        meta |= {"unobserved": fleet.unobserved, "hours": fleet.hours, "origin": self.origin}
         arrays = {"current": fleet.current, "share": noise.share, "noise": np.array([noise.daily, noise.baseline])}
         if self.arms is not None:
             arrays["arms"] = self.arms
@@ -55,9 +68,16 @@ class RolloutRecord:
         archive.save(file, _KIND, _VERSION, meta, arrays)
 
 
-def write_handover(folder: Path, spec: Spec, log: Log) -> None:
-    """Add the rollout record and the plan's exact rollback to a folder that is being written."""
-    RolloutRecord.of(spec, log).write(folder)
+def write_handover(
+    staged: Path, home: Path, spec: Spec, log: Log, model: Path | None = None, digest: str = "", hold: int | None = None
+) -> None:
+    """Add the rollout record and the plan's exact rollback to a folder that is being written, and will be `home`."""
+
+    def relative(file: Path) -> str:
+        return Path(os.path.relpath(file.resolve(), home.resolve())).as_posix()
+
+    origin = Origin([relative(file) for file in log.files], relative(model) if model else "", digest, hold)
+    replace(RolloutRecord.of(spec, log), origin=origin).write(staged, home)
 
 
 def record_of_schedule(schedule: Path) -> Path:
@@ -84,9 +104,10 @@ def read_record(source: Path) -> RolloutRecord:
         **later,
     )
     return RolloutRecord(
-        Spec.from_meta(meta["spec"]),
+        Spec.from_meta(meta["spec"], file.resolve().parent),
         fleet,
         RewardNoise(arrays["share"], *arrays["noise"].tolist()),
         meta["end"],
         arrays.get("arms"),
+        Origin(*meta["origin"]) if meta.get("origin") else None,
     )

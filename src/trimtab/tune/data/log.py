@@ -7,6 +7,7 @@ position in `choices` for an unordered one. Times are seconds since 1970 in UTC,
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -75,6 +76,7 @@ class Log(Fleet):
     left_out: dict[str, int]  # rows by reason
     notes: list[str]
     guard_parts: Sequence[Callable[[], Rows]] | None = None  # `parts` with the rows that only guards use, if any
+    files: Sequence[Path] = ()  # that it was read from; none for frames
 
     def every_hour(self) -> "Log":
         """The log as guardrails see it: also the hours that `[rows]` does not pick, and rows that have no reward.

@@ -22,12 +22,15 @@ class Source:
     period: int | None = None  # given by counter files, whose rows are then stamped at their start
 
 
+def named_files(source: Any) -> list[Path]:
+    """The files of `source`, or nothing if it has a frame."""
+    named = list(source) if isinstance(source, list | tuple) else [source]
+    return find_files(named) if all(isinstance(each, str | Path) for each in named) else []
+
+
 def xml_files(source: Any) -> list[Path]:
     """The files of `source` if they are XML, and otherwise nothing."""
-    named = list(source) if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(each, str | Path) for each in named):
-        return []
-    files = find_files(named)
+    files = named_files(source)
     xml = [file for file in files if is_xml(file)]
     if xml and len(xml) < len(files):
         table = next(file for file in files if not is_xml(file))

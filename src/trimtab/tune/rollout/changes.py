@@ -16,7 +16,8 @@ from trimtab.tune.data.handover import RolloutRecord
 from trimtab.tune.data.history import positions
 from trimtab.tune.data.moments import local
 from trimtab.tune.evaluation.trials.totals import same_values
-from trimtab.tune.planning.allowed import Allowed, differs
+from trimtab.tune.planning.allowed import differs
+from trimtab.tune.planning.given import check_legal, read_given
 from trimtab.tune.spec.schema import Spec
 
 
@@ -45,26 +46,12 @@ class StoredPlan:
 
 
 def read_planned(table: Path, record: RolloutRecord) -> StoredPlan:
-    """The file may have been edited. A unit is kept as it is if it has no row, the status `kept` or the arm `hold`."""
-    spec, fleet = record.spec, record.fleet
-    values, given = read_current(table, spec, fleet, spec.for_output())
-    settings = np.where(given, values, fleet.current)
-    words = {"status": ["changed", "kept"], "arm": ["plan", "hold"]}
-    columns = [Column(spec.unit_name, "text"), *(Column(name, "text", False, each) for name, each in words.items())]
-    marks = read_table(table, columns, spec.for_output(), [spec.unit_name]).frame
-    unit = positions(marks[spec.unit_name], fleet.units)
-    if len(strangers := marks[spec.unit_name].filter(unit < 0)):
-        raise InputError(f"{table}: the plan was not made for {listing(strangers, 3)}. Correct or remove those rows.")
-    vetoed = np.zeros(len(settings), bool)
-    for name in words.keys() & marks.columns:
-        vetoed[unit] |= (marks[name] != words[name][0]).fill_null(True).to_numpy()
-    if "arm" in marks.columns:
-        check_arms(table, record, marks[spec.unit_name], marks["arm"])
-    overruled = [fleet.units[each] for each in np.flatnonzero(vetoed & differs(settings, fleet.current).any(axis=1))]
-    notes = [f"{table}: vetoed, so kept whatever values the row has: {listing(overruled, 5)}."] * bool(overruled)
-    settings[vetoed] = fleet.current[vetoed]
-    check_legal(table, record, settings)
-    return StoredPlan(record, settings, notes)
+    """A plan's or a trial's table, which may have been edited."""
+    spec, given = record.spec, read_given(table, record.spec, record.fleet)
+    if record.arms is not None:
+        columns = [Column(spec.unit_name, "text"), Column("arm", "text", values=["plan", "hold"])]
+        check_arms(table, record, *read_table(table, columns, spec.for_output(), [spec.unit_name]).frame)
+    return StoredPlan(record, *given)
 
 
 def read_nights(table: Path, record: RolloutRecord) -> dict[str, Float[np.ndarray, "units knobs"]]:
@@ -81,21 +68,9 @@ def read_nights(table: Path, record: RolloutRecord) -> dict[str, Float[np.ndarra
             np.where(given, values, settings),
         )
         for origin in (fleet.current, before):
-            check_legal(table, replace(record, fleet=replace(fleet, current=origin)), settings)
+            check_legal(table, spec, replace(fleet, current=origin), settings)
         nights[f"{night:%Y-%m-%dT%H%M}"] = settings
     return nights | {f"{night + timedelta(1):%Y-%m-%dT%H%M}": fleet.current}
-
-
-def check_legal(table: Path, record: RolloutRecord, settings: np.ndarray) -> None:
-    spec, fleet, allowed = record.spec, record.fleet, Allowed(record.spec, record.fleet)
-    if illegal := [fleet.units[unit] for unit in np.flatnonzero(~allowed.is_legal(settings))]:
-        raise InputError(
-            f"{table}: the spec does not allow the setting of {listing(illegal, 5)}{allowed.breach(settings)}. "
-            "Undo the edit, or change the spec and plan again. "
-            "Units that share a knob, or a constraint's sum, may have to change together."
-        )
-    if spec.max_changes is not None and allowed.changed(settings).sum() > spec.max_changes:
-        raise InputError(f"{table}: it changes more units than max_changes, {spec.max_changes:,}. Undo the edit.")
 
 
 def check_arms(table: Path, record: RolloutRecord, units: pl.Series, arms: pl.Series) -> None:

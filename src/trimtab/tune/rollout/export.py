@@ -19,7 +19,8 @@ from trimtab.tune.data.vendors.configuration import write_changes
 from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.plan import Plan
 from trimtab.tune.planning.allowed import Allowed, differs, over_group
-from trimtab.tune.rollout.changes import StoredPlan, list_changes, read_nights, read_planned
+from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, list_changes, read_nights, read_planned
+from trimtab.tune.rollout.rescore import score_edited
 from trimtab.tune.rollout.trial import Trial
 from trimtab.tune.spec.schema import load_spec
 
@@ -167,8 +168,13 @@ def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:
         return StoredPlan(RolloutRecord.of(plan.spec, plan.log), plan.proposal.settings, [])
     if isinstance(plan, Trial):
         return StoredPlan(plan.record, plan.settings, [])
-    record, trial = read_record(Path(plan)), Path(plan, "trial.csv")
-    return read_planned(trial if trial.exists() else Path(plan, "plan.csv"), record)
+    folder, record = Path(plan), read_record(Path(plan))
+    if (folder / "trial.csv").exists():
+        return read_planned(folder / "trial.csv", record)
+    opened = read_planned(folder / "plan.csv", record)
+    if is_as_planned(folder, opened):
+        return opened
+    return replace(opened, notes=opened.notes + score_edited(folder, opened)[1])
 
 
 def _with_names(record: RolloutRecord, source: "SpecSource") -> RolloutRecord:

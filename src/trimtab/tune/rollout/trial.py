@@ -22,6 +22,7 @@ from trimtab.tune.evaluation.trials.arms import FEWEST_PER_ARM, cluster, draw_ar
 from trimtab.tune.evaluation.trials.effects import TrialDesign, detectable_gains
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, read_planned
+from trimtab.tune.rollout.rescore import score_edited
 from trimtab.tune.unit_map import unit_map
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Trial:
     record: RolloutRecord
     design: TrialDesign
     settings: np.ndarray
-    estimated_gain: float | None  # the plan's gain for the whole fleet; None where an edit has outdated it
+    estimated_gain: float | None  # the plan's gain for the whole fleet; None for an edited plan that cannot be scored
     detectable: np.ndarray | None  # the gain that each day's look is likely to show
     notes: list[str] = field(default_factory=list)
 
@@ -128,7 +129,13 @@ class Trial:
         arms = unit_map(
             self.record.spec, self.record.fleet, self.settings, shown, {"arm": "arm", "gain": "gain on the plan"}
         )
-        return [*blocks, Text(steps, "Next"), *arms, DataTable(self.table, "Units", formats={"gain": "+.1%"})]
+        return [
+            *blocks,
+            Text(steps, "Next"),
+            *map(Text, self.notes),
+            *arms,
+            DataTable(self.table, "Units", formats={"gain": "+.1%"}),
+        ]
 
 
 def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: int = 0) -> Trial:
@@ -167,7 +174,9 @@ def split_fleet(
         planned, exposure(planned, fleet.neighbours), clusters, None if gains is None else gains.round(6) + 0.0
     )
     running = np.where(planned[:, None], settings, fleet.current)
-    return Trial(replace(record, arms=planned), design, running, promised, detectable_gains(design, record.noise))
+    return Trial(
+        replace(record, arms=planned, origin=None), design, running, promised, detectable_gains(design, record.noise)
+    )
 
 
 def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[StoredPlan, np.ndarray | None, float | None]:
@@ -182,7 +191,9 @@ def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[StoredPlan, np.ndarray
     record = read_record(folder)
     opened, spec = read_planned(folder / "plan.csv", record), record.spec
     if not is_as_planned(folder, opened):
-        return opened, None, None
+        scored, notes = score_edited(folder, opened)
+        opened = replace(opened, notes=opened.notes + notes)
+        return (opened, scored.proposal.gain, scored.summary["gain"]) if scored else (opened, None, None)
     try:
         promised = float(json.loads((folder / "summary.json").read_bytes())["gain"])
     except (OSError, ValueError, KeyError, TypeError):

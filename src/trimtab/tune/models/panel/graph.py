@@ -1,6 +1,5 @@
 """Which units feel each other's settings: the listed neighbours, and the sectors that face each other."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,17 +7,12 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from trimtab.tune.data.log import Log
+from trimtab.tune.data.places import ROLES, named_fact
 
 GIVEN, NEXT, SECOND = range(3)  # the kinds of links that every graph has
 _MOST_CLASSES = 2  # facts by which like neighbours are counted apart, as each adds two columns for every knob
 _FEW_VALUES = 6  # a number with no more values than this is a class
 _TELLING = (0.05, 0.95)  # the part of the pairs that are alike, for a fact to split them
-_NAMES = {
-    "east": r"x|east(ing)?|lon|lng|long(itude)?",
-    "north": r"y|north(ing)?|lat(itude)?",
-    "bearing": r"az(imuth)?|bearing",
-    "carrier": r"band|carrier|freq(uency)?|(e|nr)?arfcn(dl)?|layer",
-}
 # A sector's users are about a third of the way to the next sites. Power falls with the cube of the distance, and is
 # 17 dB lower behind an antenna than ahead of it. Only the pattern matters: the fit learns how strong the links are.
 _HEARD, _NEXT_SITES, _USERS_AT, _PATH_LOSS, _DIRECTIVITY = 30, 3, 1 / 3, 3, 2
@@ -43,13 +37,7 @@ class Geometry:
 
     @classmethod
     def find(cls, facts: pl.DataFrame) -> "Geometry | None":
-        def named(role: str) -> str | None:
-            pattern = re.compile(rf"(.*[ _.-])?({_NAMES[role]})([ _.-].*)?", re.IGNORECASE)
-            return next(
-                (c.name for c in facts if pattern.fullmatch(c.name) and (role == "carrier" or c.dtype.is_float())), None
-            )
-
-        east, north, *rest = map(named, _NAMES)
+        east, north, *rest = (getattr(named_fact(facts, role), "name", None) for role in ROLES)
         return (
             cls(east, north, *rest)
             if east and north and facts.select(east, north).drop_nulls().n_unique() > _NEXT_SITES

@@ -17,8 +17,8 @@ from trimtab.io.store.atomic import new_file
 from trimtab.io.tables.names import listing, squash, suggest
 from trimtab.io.tables.read import read_all
 from trimtab.io.tables.spec import CommonSpec, check_spec
-from trimtab.tune.data.sample import read_sample
 from trimtab.tune.rollout.drafting.roles import Roles, guess_roles, is_identifier
+from trimtab.tune.rollout.drafting.sample import read_sample
 from trimtab.tune.rollout.drafting.side_roles import guess_neighbours, guess_settings, unit_column
 from trimtab.tune.spec.expression import Expression
 
