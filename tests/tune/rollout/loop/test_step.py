@@ -28,7 +28,7 @@ class Network:
     def __post_init__(self):
         self.first = self.world = synthetic.simulate(self.form, self.units, 4, "fixed", knobs=4)
         rails = {"drops": {"goal": "min", "tolerance": 0.05}}
-        self.spec = self.world.spec | {"guardrails": rails, "method": {"families": ["additive"]}} | self.keys
+        self.spec = self.world.spec | {"guardrails": rails} | self.keys
         self.rng = np.random.default_rng(0)
         self.days = [self._with_drops(day) for day in self.world.daily_logs()]
 

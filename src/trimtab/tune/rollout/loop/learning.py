@@ -24,6 +24,9 @@ def is_due(state: LoopState, log_end: int) -> bool:
 def learn(state: LoopState, centred: Log, spec: Spec, guards: list[GuardCheck], executor: Executor | None) -> LoopState:
     """A plan from the last one, which is the `current` of `centred`."""
     limits = _with_what_is_left(spec, state.spent, guards)
+    if "families" not in spec.method.model_fields_set:
+        # Many small steps get as far with the additive model alone, in a quarter of the time.
+        limits = limits.model_copy(update={"method": spec.method.model_copy(update={"families": ("additive",)})})
     proposal = run(centred, limits, seed=state.seed, executor=executor)[1].proposal
     changes = {rail.name: rail.change.value for rail in proposal.guardrails}
     return replace(
