@@ -149,6 +149,7 @@ def test_what_hits_the_control_too_is_no_breach(network):
         lambda day: day.filter(pl.col("unit") < "U40"),
         lambda day: day.with_columns(drops=pl.lit(None, pl.Float64)),
         lambda day: day.with_columns(drops=65535.0),
+        lambda day: day.filter(~pl.col("time").dt.hour().is_between(6, 20)),
         lambda day: day.with_columns(pl.col("reward") * 1000),
     ],
 )
@@ -255,3 +256,19 @@ def test_a_state_belongs_to_its_knobs(network):
     del fleet.spec["knobs"]["knob_4"]
     with pytest.raises(InputError, match="other knobs or measures"):
         fleet.step()
+
+
+def test_a_likely_breach_takes_back_half_of_the_plan(network):
+    fleet = network()
+    night = fleet.nights(7, 1)
+    fleet.days[-1] = fleet.days[-1].with_columns(pl.col("drops") * 1.11)
+    after = fleet.step()
+    was, now = ((each.state.plan != each.state.start).sum() for each in (night, after))
+    assert after.summary["action"] == "step" and "backs off" in after.summary["notes"][0] and 0 < now < 0.7 * was
+
+
+def test_units_that_serve_fewer_users_lack_no_data(network):
+    fleet = network(keys={"served_tolerance": 1})
+    fewer = pl.col("users") * pl.when(pl.col("unit") < "U20").then(0.25).otherwise(1)
+    fleet.run(fleet.step(0.5).table, lambda day: day.with_columns(fewer))
+    assert fleet.step().summary["action"] == "step"

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from trimtab.tune.evaluation.trials.effects import EffectEstimate, Totals, TrialDesign
 
 _PRIOR_STD, _PRIOR_DAYS = 0.02, 3  # a fleet's day-to-day noise, and the days of log that this guess counts for
+_FARTHEST = 2  # times the usual step
 _WEEKEND_STD = 0.1  # how far a weekend is from a working day, where the baseline lacks one of them
 
 
@@ -58,6 +59,9 @@ def against_before(
         weights, drift = np.full(len(was), 1 / len(was)), np.hypot(drift, _WEEKEND_STD)
     level = float(weights @ was)
     scale, freedom = abs(level) or abs(now.mean()) or 1.0, len(steps) + _PRIOR_DAYS
-    variance = (np.square(steps / scale).sum() / 2 + _PRIOR_DAYS * _PRIOR_STD**2) / freedom
+    squares = np.square(steps / scale) / 2
+    # Winsorised, as a few of the steps are the treatment's own.
+    squares = np.minimum(squares, _FARTHEST**2 * max(np.median(np.append(squares, 0)), _PRIOR_STD**2))
+    variance = (squares.sum() + _PRIOR_DAYS * _PRIOR_STD**2) / freedom
     error = np.sqrt(variance * (1 / len(now) + weights @ weights) + drift**2)
     return EffectEstimate(round((now.mean() - level) / scale, 9), error, freedom, level)

@@ -17,7 +17,7 @@ from trimtab.tune.plan import figure
 from trimtab.tune.planning.allowed import Allowed, differs
 from trimtab.tune.planning.results import Curve
 from trimtab.tune.rollout.loop.exploring import explore_around, moves_per_unit
-from trimtab.tune.rollout.loop.learning import is_due, learn
+from trimtab.tune.rollout.loop.learning import is_due, learn, retreat
 from trimtab.tune.rollout.loop.monitor import Measurement, days_since, measure
 from trimtab.tune.rollout.loop.state import LoopState
 from trimtab.tune.rollout.pages import figures
@@ -105,7 +105,9 @@ def _step(
 ) -> tuple[LoopState, np.ndarray]:
     aside = {log.units[unit]: "it does not take part" for unit in np.flatnonzero(~steered)}
     centred = replace(log, current=state.plan, unobserved=aside | log.unobserved)
-    if is_due(state, log.end):
+    if measured.strain:
+        state = retreat(state, Allowed(spec, centred))
+    elif is_due(state, log.end):
         state = learn(state, centred, spec, measured.guards, executor)
     rng = np.random.default_rng([state.seed, state.night])
     curves = [Curve(**{name: np.array(values) for name, values in curve.items()}) for curve in state.curves]
@@ -131,6 +133,8 @@ def _summary(
             f"{len(overruled):,} of the units were changed by someone else, and are left alone until --resume: "
             f"{listing(overruled, 5)}."
         )
+    if measured.strain and not state.halted:
+        notes.append(f"On the last day, {measured.strain} was likely worse than allowed, so the plan backs off.")
     if state.share == 1:
         notes.append("There is no control, so the gain is measured against the days before the start, drift included.")
     return {

@@ -9,6 +9,7 @@ from trimtab.tune.data.log import Log
 from trimtab.tune.data.rates import DAY
 from trimtab.tune.evaluation.trials.verdict import SERVED, GuardCheck
 from trimtab.tune.model import run
+from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.loop.state import LoopState
 from trimtab.tune.spec.schema import Spec
 
@@ -37,6 +38,13 @@ def learn(state: LoopState, centred: Log, spec: Spec, guards: list[GuardCheck], 
         curves=[{name: np.asarray(each).tolist() for name, each in vars(curve).items()} for curve in proposal.curves],
         learned_at=centred.end,
     )
+
+
+def retreat(state: LoopState, centred: Allowed) -> LoopState:
+    """Half of the plan's moves are taken back, by lot. That also shows the next fit which of them did the harm."""
+    undone = np.random.default_rng([state.seed, state.night, 1]).random(state.plan.shape) < 0.5
+    plan = centred.finish(np.where(undone, state.start, state.plan), state.priority)
+    return replace(state, plan=plan, spent=state.spent / 2)
 
 
 def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) -> Spec:

@@ -27,10 +27,12 @@ from trimtab.tune.spec.schema import Guardrail, Spec
 WEEK = 7
 _WINDOWS = (1, 3, WEEK)  # the latest days that are tested: a sudden breach shows in one, and a small one in a week
 _BREACH_LEVEL = level_on_day(1) / len(_WINDOWS)  # it does not tighten, as a loop has no last day
+_STRAIN_LEVEL = 0.1  # a one-sided 5%: a false alarm costs only some days of gain
 _REWARD_TOLERANCE = 0.02  # what exploring may cost before it counts as a breach
-_DRIFT, _DEMAND_DRIFT = 0.01, 0.05  # how far a measure, and the served weight, stray by themselves within weeks
+_DRIFT, _DEMAND_DRIFT = 0.01, 0.02  # how far a measure, and the served weight, stray by themselves within weeks
 _MOST_MISSING = 0.1  # of a measure's usual weight on the last day; more is a fault of the export, not of some units
-_LEAST_WEIGHT = 0.2  # of its usual weight: settings move users between units, but a unit with less has no data
+_LEAST_WEIGHT = 0.6  # of a unit's usual weight, given its load: with less, a good part of its day is missing
+_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Measurement:
     recent_gain: Interval | None  # over the last week
     guards: list[GuardCheck]  # over the last week, or over the days that show a breach
     breach: str  # the name of what is credibly past its limit, if anything is
+    strain: str  # and of a guard that the latest day shows to be likely past it
     missing: str  # a sentence, where the last day lacks much of a measure
     seen: Bool[np.ndarray, " units"]  # on the last day
 
@@ -54,7 +57,7 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
     before = DailyMeans(*state.baseline)
     missing, seen = _missing(spec, before, daily, drawn & ~state.overruled), ~np.isnan(daily.means[0, :, -1])
     if not count:
-        return state, Measurement(None, None, [], "", missing, seen)
+        return state, Measurement(None, None, [], "", "", missing, seen)
     planned = drawn | (state.share == 1)
     lately = DailyMeans(daily.means, daily.weights * (state.cluster >= 0)[:, None])
     paths = np.concatenate([state.paths[..., : state.settled_days], arm_means(lately, planned)], axis=-1)
@@ -78,10 +81,14 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
     guards = [check(index, name, rail) for index, (name, rail) in enumerate(rails, 1)]
     own = check(0, spec.reward.name, Guardrail(goal=spec.reward.goal, tolerance=_REWARD_TOLERANCE))
     breach = " and ".join(dict.fromkeys(each.name for each in [*guards, own] if each.state == "broken"))
+    latest = [
+        check_guard(name, comparison.effect(at, 1), rail, _STRAIN_LEVEL) for at, (name, rail) in enumerate(rails, 1)
+    ]
+    strain = " and ".join(each.name for each in latest if each.state == "broken")
     old = max(0, count - WEEK)
     settled = state.settled + comparison.sums[..., :old].sum(axis=-1)
     state = replace(state, paths=paths, settled=settled, settled_days=state.settled_days + old)
-    return state, Measurement(gain(None), gain(WEEK), guards, breach, missing, seen)
+    return state, Measurement(gain(None), gain(WEEK), guards, breach, strain, missing, seen)
 
 
 def arm_means(daily: DailyMeans, planned: Bool[np.ndarray, " units"]) -> Float[np.ndarray, "measures 2 days"]:
@@ -128,13 +135,15 @@ class _Comparison:
 
 
 def _missing(spec: Spec, before: DailyMeans, daily: DailyMeans, taking_part: np.ndarray) -> str:
-    """A sentence where the last day lacks much of a measure in either arm, be it absent or screened out."""
-    for index, (name, _) in enumerate(spec.measures):
+    """A sentence where the last day lacks much of a measure, be it absent or screened out."""
+    was, now = np.ma.masked_invalid(before.means[-1]).mean(axis=1).filled(np.nan), daily.means[-1, :, -1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        load = np.clip(np.nan_to_num(now / was, nan=1), _TINY, 1)  # a unit that serves fewer users lacks no data
+    for index, (name, each) in enumerate(spec.measures):
         usual = before.weights[index].mean(axis=1)
-        had = daily.weights[index, :, -1] > _LEAST_WEIGHT * usual
+        expected = _LEAST_WEIGHT * usual * (load if each.weight else 1)
+        had = np.minimum(1, daily.weights[index, :, -1] / np.maximum(expected, _TINY))
         for weight in (usual * taking_part, usual):
-            if weight.any() and (lacking := 1 - weight @ had / weight.sum()) > _MOST_MISSING:
-                return (
-                    f"The last day lacks {lacking:.0%} of the data on {name}: they are missing, or were screened out."
-                )
+            if weight.any() and 1 - weight @ had / weight.sum() > _MOST_MISSING:
+                return f"The last day lacks much of the data on {name}: they are missing, or were screened out."
     return ""
