@@ -120,12 +120,18 @@ def evaluate(log: Logs, model: ModelFile, out: Folder, scheduler: Scheduler = No
 
 
 def _print_plan(plan: "Plan", folder: Path) -> None:
+    from trimtab.tune.data.moments import decimals, movement
+
     say(plan.verdict)
     if plan.summary["changed"] and "expected_to_lose" in plan.summary:
+        for name, who in (("own_gain", "In the changed units"), ("neighbours_gain", "In their neighbours")):
+            if name in plan.summary and 2 * plan.summary["changed"] < plan.summary["units"]:
+                gain = [plan.summary[name + end] for end in ("", "_low", "_high")]
+                say(f"{who}, {movement(plan.spec.reward, gain)}.")
         say(f"Expected to get 1% worse or more: {plan.summary['expected_to_lose']:,} of the units.")
     for rail in plan.proposal.guardrails if plan.summary["changed"] else ():
         doubt = "" if rail.resolved else " The log cannot tell whether it holds."
-        change, low, high = rail.change
-        say(f"Guardrail {rail.name}: {change:+.1%} ({low:+.1%} to {high:+.1%}).{doubt}")
+        change, low, high = (f"{each:+.{decimals(rail.change)}%}" for each in rail.change)
+        say(f"Guardrail {rail.name}: {change} ({low} to {high}).{doubt}")
     print_reading(plan.summary["left_out"], plan.summary["notes"])
     say(f"Wrote {folder / 'plan.csv'} and {folder / 'report.html'}")

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from trimtab.io.page import Block, Chart, DataTable, Facts, Heading, Text, Verdict, write_page
-from trimtab.tune.data.moments import counted
+from trimtab.tune.data.moments import counted, decimals
 from trimtab.tune.planning.allowed import differs
 from trimtab.tune.planning.results import GuardrailOutlook, HeldOut, Interval
 from trimtab.tune.report_curves import BLUE, GREY, ORANGE, curve_blocks, knob_title
-from trimtab.tune.unit_map import change_labels, unit_map, value_labels
+from trimtab.tune.unit_map import setting_labels, unit_map, value_labels
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
@@ -30,7 +30,7 @@ def write_report(plan: "Plan", path: str | os.PathLike[str]) -> None:
 
 
 def _range(interval: Interval) -> str:
-    return f"{interval.low:+.1%} to {interval.high:+.1%}"
+    return f"{interval.low:+.{decimals(interval)}%} to {interval.high:+.{decimals(interval)}%}"
 
 
 def _verdict(plan: "Plan") -> Verdict:
@@ -41,7 +41,8 @@ def _verdict(plan: "Plan") -> Verdict:
         why = "Why" if units == summary["units"] else f"Why, for {units:,} of them"
         return Verdict(f"Keep the current settings of the {fleet}.", f"{why}: {reason.rstrip('.')}.")
     direction = "rise" if (total.value >= 0) == (reward.goal == "max") else "fall"
-    text = f"Change {summary['changed']:,} of {fleet}: {reward.name} should {direction} by {abs(total.value):.1%}."
+    size = f"{abs(total.value):.{decimals(total)}%}"
+    text = f"Change {summary['changed']:,} of {fleet}: {reward.name} should {direction} by {size}."
     detail = f"The gain's 95% interval is {_range(total)}, against keeping the current settings. "
     if doubts := [rail for rail in plan.proposal.guardrails if not rail.resolved]:
         worst = "; ".join(_worst_case(plan, rail) for rail in doubts)
@@ -72,7 +73,7 @@ def _answer(plan: "Plan") -> Iterator[Block]:
     yield _verdict(plan)
     yield Facts(
         {
-            "Predicted gain": f"{plan.proposal.total.value:+.1%}",
+            "Predicted gain": f"{plan.proposal.total.value:+.{decimals(plan.proposal.total)}%}",
             "Units changed": f"{summary['changed']:,} of {summary['units']:,}",
             **_own_figures(summary),
             "Values changed": f"{differs(plan.proposal.settings, plan.log.current).sum():,}",
@@ -82,7 +83,8 @@ def _answer(plan: "Plan") -> Iterator[Block]:
     )
     for rail in plan.proposal.guardrails if summary["changed"] else []:
         rule = plan.spec.guardrails.get(rail.name)
-        text = f"Predicted to change by {rail.change.value:+.1%} (95% interval {_range(rail.change)})."
+        change = f"{rail.change.value:+.{decimals(rail.change)}%}"
+        text = f"Predicted to change by {change} (95% interval {_range(rail.change)})."
         if rail.change.low == rail.change.high and not rail.resolved:
             text = "The log gives no estimate of its change."
         if rule is not None and rule.limit is not None:
@@ -184,8 +186,10 @@ def _units(plan: "Plan") -> Iterator[Block]:
     gains = [name for name in GAINS if name in table.columns]
     outside = [pl.col("outside_data").replace_strict({True: "outside", False: ""})] * ("outside_data" in table.columns)
     order = np.argsort(-table["gain"].to_numpy(), kind="stable")
-    changes = change_labels(plan.spec, plan.log.current, plan.proposal.settings)
-    labels = {name: changes[name].fill_null(value_labels(table[name]))[order] for name in knobs}
+    labels = {
+        name: cells[order]
+        for name, cells in setting_labels(plan.spec, plan.log.current, plan.proposal.settings).items()
+    }
     yield Heading("Units")
     for reason, units in Counter(table.filter(status="kept")["reason"]).most_common(3):
         yield Text(f"{counted(units, 'unit')} kept, with the reason “{reason}”.")

@@ -27,6 +27,12 @@ def change_labels(spec: Spec, old: np.ndarray, new: np.ndarray) -> pl.DataFrame:
     )
 
 
+def setting_labels(spec: Spec, old: np.ndarray, new: np.ndarray) -> dict[str, pl.Series]:
+    """For a table's knob columns: the change where there is one, and elsewhere the value."""
+    changes = change_labels(spec, old, new)
+    return {cells.name: changes[cells.name].fill_null(value_labels(cells)) for cells in spec.space.to_frame(new)}
+
+
 def value_labels(values: pl.Series) -> pl.Series:
     return values if values.dtype == pl.String else values.round_sig_figs(7).cast(pl.String).str.strip_suffix(".0")
 

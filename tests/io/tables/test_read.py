@@ -303,3 +303,11 @@ def test_londons_files(data):
 
     table = read(data / "london/Tariffs.xlsx", [Column("TariffDateTime", "time"), Column("Tariff", "text")], [])
     assert (len(table.frame), set(table.frame["Tariff"])) == (17_520, {"Low", "Normal", "High"})
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, [Column("cell", "text"), Column("prb_use", "auto")]])
+def test_a_row_of_units_under_the_header_is_left_out(tmp_path, columns):
+    (tmp_path / "log.csv").write_text(CLEAN.replace("mode\n", "mode\n,UTC,%,\n"), "utf-8")
+    table = read_table(tmp_path / "log.csv", columns, CommonSpec(), ["cell"])
+    assert table.frame["prb_use"].to_list() == [1234.5, -0.25, None, 3]
+    assert table.left_out == {"the columns' units": 1}

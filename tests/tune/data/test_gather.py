@@ -127,6 +127,12 @@ def test_old_values_reach_back_and_other_knobs_stay_in_the_log(keys, rows, tmp_p
         gather(rows.drop("mode"), load_spec(keys))
 
 
+def test_after_a_change_to_a_blank_the_setting_is_unknown(keys, rows, tmp_path):
+    (tmp_path / "changes.csv").write_text("cell,time,knob,value\nA,2026-03-02,tilt,7\nA,2026-03-02 03:00,tilt,n/a\n")
+    log = gather(rows.drop("tilt"), load_spec(keys | {"settings": {"changes": tmp_path / "changes.csv"}}))
+    assert hours_of(log) == [0, 1, 2] and np.isnan(log.current[0, 0])
+
+
 def test_a_change_log_may_be_empty(keys, rows, tmp_path):
     (tmp_path / "changes.csv").write_text("cell,time,knob,value\n")
     assert len(gather(rows, load_spec(keys | {"settings": {"changes": tmp_path / "changes.csv"}})).rows()) == 144

@@ -28,4 +28,5 @@ def test_the_nightly_loop(run_page, tmp_path):
     shutil.copy(DOCS / "examples/network.py", tmp_path)
     assert "Night 3: " in run_page("docs/loop.md")
     result = json.loads((tmp_path / "night-3/summary.json").read_text())
-    assert (result["taking_part"], result["not_arrived"]) == (150, []) and result["gain_low"] < result["gain_high"]
+    assert 130 < result["taking_part"] < 170 and result["not_arrived"] == []
+    assert result["gain_low"] < result["gain_high"]

@@ -121,6 +121,9 @@ def _changes(files: SettingsFiles, spec: Spec, units: Sequence[str], notes: list
         notes += spec.space.note_unlisted(table.frame[files.value][rows].to_frame(spec.space.names[index]), table.name)
         for which, name in enumerate(texts):
             values[which, rows, index] = _encode(spec.space, index, (table.frame if unordered else parsed)[name][rows])
+    # After a change to a value that the file does not give, the value before it no longer holds.
+    blank = np.flatnonzero((knob >= 0) & np.isnan(values[0, np.arange(len(knob)), knob]))
+    values[0, blank, knob[blank]] = np.inf
     events = [_Events(unit, time, values[0], True)]
     if files.old:
         order = np.lexsort((time, knob, unit))

@@ -1,5 +1,6 @@
 """Times that people give on the command line, and times and counts as they are shown."""
 
+import math
 from collections.abc import Sequence
 from datetime import date, datetime
 
@@ -32,8 +33,15 @@ def movement(reward: Reward, gain: Sequence[float]) -> str:
 
 def movement_of(name: str, change: Sequence[float]) -> str:
     value, *ends = (each + 0.0 for each in change)
-    interval = f" (95% interval {min(ends):+.1%} to {max(ends):+.1%})" if ends else ""
-    return f"{name} {'falls' if value < 0 else 'rises'} by {abs(value):.1%}{interval}"
+    places = decimals(change)
+    interval = f" (95% interval {min(ends):+.{places}%} to {max(ends):+.{places}%})" if ends else ""
+    return f"{name} {'falls' if value < 0 else 'rises'} by {abs(value):.{places}%}{interval}"
+
+
+def decimals(change: Sequence[float]) -> int:
+    """For a percentage: enough to show what one unit's change does to a large fleet."""
+    largest = max(map(abs, change))
+    return 1 if largest >= 0.002 or largest < 1e-7 else min(5, -math.floor(math.log10(largest)) - 1)
 
 
 def local(seconds: int, spec: Spec) -> datetime:

@@ -223,7 +223,10 @@ def assess_change(
             f"There is no usable control: the log needs {FEWEST_DAYS} whole days before the change, and one after."
         )
     elif effects[0] is None:
-        obstacle = f"There is no usable control: it takes {FEWEST_CONTROLS} unchanged units, and data on both sides."
+        obstacle = (
+            f"There is no usable control: it takes {FEWEST_CONTROLS} units with data on both sides, and no change of "
+            "their own from a few days before."
+        )
     return Assessment(loaded, gathered, int(first.min()), days, changed, listed, effects, spillovers, obstacle, notes)
 
 

@@ -23,7 +23,7 @@ from trimtab.tune.evaluation.trials.effects import TrialDesign, detectable_gains
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.changes import StoredPlan, is_as_planned, read_planned
 from trimtab.tune.rollout.rescore import score_edited
-from trimtab.tune.unit_map import unit_map
+from trimtab.tune.unit_map import setting_labels, unit_map
 
 if TYPE_CHECKING:
     from trimtab.tune.plan import Plan
@@ -129,13 +129,9 @@ class Trial:
         arms = unit_map(
             self.record.spec, self.record.fleet, self.settings, shown, {"arm": "arm", "gain": "gain on the plan"}
         )
-        return [
-            *blocks,
-            Text(steps, "Next"),
-            *map(Text, self.notes),
-            *arms,
-            DataTable(self.table, "Units", formats={"gain": "+.1%"}),
-        ]
+        labels = setting_labels(self.record.spec, self.record.fleet.current, self.settings)
+        units = DataTable(self.table, "Units", formats={"gain": "+.1%"}, labels=labels)
+        return [*blocks, Text(steps, "Next"), *map(Text, self.notes), *arms, units]
 
 
 def draw_trial(plan: "Plan | str | os.PathLike[str]", share: float = 0.5, seed: int = 0) -> Trial:

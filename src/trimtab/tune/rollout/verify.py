@@ -141,7 +141,7 @@ class Verification:
         ]
         if len(self.off_setting):
             blocks.append(DataTable(self.off_setting, "Units off their setting", formats={"rows_on_setting": ".0%"}))
-        method = "The interval is wider than an ordinary one so that it holds however many days you look at it."
+        method = "The gain's interval is wider than an ordinary one so that it holds however many days you look at it."
         return [*blocks, Text(method, "Notes"), *note_blocks(self.summary["notes"], self.log.left_out)]
 
 

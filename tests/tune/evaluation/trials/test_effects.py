@@ -73,3 +73,10 @@ def test_daily_looks_at_200_trials_with_no_effect_rarely_show_a_gain():
         alarms += any(effect.interval(level_on_day(day)).low > 0 for day, effect in enumerate(effects, 1))
         naive += any(effect.interval(2 * LEVEL).low > 0 for effect in effects)
     assert alarms <= 10 < naive
+
+
+def test_no_interval_takes_a_positive_measure_below_zero():
+    planned, ones = np.arange(4) < 2, np.ones(4)
+    design = TrialDesign(planned, planned * 1.0, np.arange(4))
+    effect = mean_effect(design, Totals(ones, ones), Totals(np.array([0.1, 1.5, 1, 2]), ones))
+    assert effect.interval(0.05).low == -1 and effect.scaled(-1).interval(0.05).high == 1

@@ -260,7 +260,7 @@ def test_a_state_belongs_to_its_knobs(network):
 
 def test_a_likely_breach_takes_back_half_of_the_plan(network):
     fleet = network()
-    night = fleet.nights(7, 1)
+    night = fleet.nights(11, 1)
     fleet.days[-1] = fleet.days[-1].with_columns(pl.col("drops") * 1.11)
     after = fleet.step()
     was, now = ((each.state.plan != each.state.start).sum() for each in (night, after))

@@ -13,6 +13,7 @@ from trimtab.io.tables.stamps import looks_like_date, looks_like_time
 
 _FOOTER_ROWS = 10
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?[0-9.,]+(e[+-]?[0-9]+)?", re.IGNORECASE)
 _REMARK = re.compile(r"#|```|\S+ .*[a-z]{4}|[a-z]{4}.* ", re.IGNORECASE)
 
 
@@ -54,6 +55,8 @@ def trim(
         repeated = _rows_where(body, [pl.col(name).str.strip_chars() == titles[name].strip() for name in titles])
     if len(empty) or len(repeated):
         body = body.filter(~pl.col(ROW).is_in(pl.concat([empty, repeated]).implode()))
+    if _is_row_of_units(body.head(2), columns):
+        body, left_out["the columns' units"] = body.slice(1), left_out["the columns' units"] + 1
     footer = 0
     times = [each.name for each in columns if each.kind == "time" and each.name in titles]
     for row in reversed(body.tail(_FOOTER_ROWS).drop(ROW).rows(named=True)):
@@ -62,6 +65,19 @@ def trim(
         footer += 1
     left_out.update({"empty": len(empty), "a repeat of the header": len(repeated), "footer": footer})
     return body.head(len(body) - footer)
+
+
+def _is_row_of_units(top: pl.DataFrame, columns: Sequence[Column]) -> bool:
+    """Whether the first row has a word such as `dBm` above each number of the second, and no unit or time."""
+    if len(top) < 2:
+        return False
+    first, second = (
+        {name: str("" if cell is None else cell).strip() for name, cell in row.items()}
+        for row in top.drop(ROW).rows(named=True)
+    )
+    keys = [each.name for each in columns if each.kind in ("text", "time") and each.name in first][:1]
+    words = [cell for name, cell in first.items() if cell and _NUMBER.fullmatch(second[name])]
+    return bool(words and keys) and not first[keys[0]] and not any(map(_NUMBER.fullmatch, first.values()))
 
 
 def _rows_where(body: pl.DataFrame, conditions: Sequence[pl.Expr]) -> pl.Series:

@@ -1,9 +1,11 @@
 """Effects where few units, or all of them, are treated, so that a trial's own estimate is slow or impossible."""
 
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.tune.evaluation.trials.effects import EffectEstimate, Totals, TrialDesign
+from trimtab.tune.evaluation.trials.effects import NO_LESS_THAN_NOTHING, EffectEstimate, Totals, TrialDesign
 
 _PRIOR_STD, _PRIOR_DAYS = 0.02, 3  # a fleet's day-to-day noise, and the days of log that this guess counts for
 _FARTHEST = 2  # times the usual step
@@ -29,7 +31,7 @@ def effect_on_treated(design: TrialDesign, before: Totals, during: Totals) -> Ef
     part = np.where(treated, 1, control * start[treated].sum() / start[control].sum())
     error = np.sqrt(variance * np.square(part * scale).sum()) / level
     change = round(end[treated].sum() / level - 1, 9)
-    return EffectEstimate(change, error, control.sum() - 1, level / size[treated].sum())
+    return EffectEstimate(change, error, control.sum() - 1, level / size[treated].sum(), NO_LESS_THAN_NOTHING)
 
 
 def against_before(
@@ -64,4 +66,5 @@ def against_before(
     squares = np.minimum(squares, _FARTHEST**2 * max(np.median(np.append(squares, 0)), _PRIOR_STD**2))
     variance = (squares.sum() + _PRIOR_DAYS * _PRIOR_STD**2) / freedom
     error = np.sqrt(variance * (1 / len(now) + weights @ weights) + drift**2)
-    return EffectEstimate(round((now.mean() - level) / scale, 9), error, freedom, level)
+    found = EffectEstimate(round((now.mean() - level) / scale, 9), error, freedom, level)
+    return replace(found, possible=NO_LESS_THAN_NOTHING) if min(was.min(), now.min()) >= 0 else found

@@ -1,6 +1,6 @@
 """What a plan does to the whole fleet, from a trial of clusters, with an interval that can be read every day."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ LEVEL = 0.05
 LONGEST_TRIAL = 56  # days
 _DAILY_LEVEL = 0.004  # 56 looks at this level together err at `LEVEL`
 _FEWEST_TO_ADJUST = 15  # units on the plan: with fewer, a covariate costs more precision than it brings
+NO_LESS_THAN_NOTHING = (-1.0, np.inf)  # the relative changes of a measure that is never negative
 _POWER = 0.8416  # the normal quantile for a chance of 80%
 
 
@@ -42,10 +43,17 @@ class EffectEstimate:
     standard_error: float
     degrees_of_freedom: float
     control_mean: float  # the fleet's mean with no unit on the plan
+    possible: tuple[float, float] = (-np.inf, np.inf)
 
     def interval(self, level: float) -> Interval:
         half = -float(stdtrit(self.degrees_of_freedom, level / 2)) * self.standard_error
-        return Interval(self.value, self.value - half, self.value + half)
+        return Interval(*np.clip([self.value, self.value - half, self.value + half], *self.possible).tolist())
+
+    def scaled(self, factor: float) -> "EffectEstimate":
+        possible = self.possible if factor > 0 else (-self.possible[1], -self.possible[0])
+        return replace(
+            self, value=self.value * factor, standard_error=self.standard_error * abs(factor), possible=possible
+        )
 
 
 def level_on_day(day: int) -> float:
@@ -69,7 +77,8 @@ def mean_effect(design: TrialDesign, before: Totals, during: Totals) -> EffectEs
     start = start + 0.1 * before.weight * (start.sum() / before.weight.sum() or 1.0) * (means.min() == 0)
     weighted = _project(design, start, during.weighted + shift * during.weight)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _effect(design, before.weight, weighted / _project(design, before.weight, during.weight) - shift)
+        found = _effect(design, before.weight, weighted / _project(design, before.weight, during.weight) - shift)
+    return replace(found, possible=NO_LESS_THAN_NOTHING) if found and not shift else found
 
 
 def total_effect(
@@ -82,7 +91,8 @@ def total_effect(
     """
     held = ~design.planned & (before > 0)
     if not design.exposure[held].any():
-        return _effect(design, before, _project(design, before, during))
+        found = _effect(design, before, _project(design, before, during))
+        return found and replace(found, possible=NO_LESS_THAN_NOTHING)
     inland = held & (design.exposure <= np.quantile(design.exposure[held], 1 / 3))
     sizes = np.bincount(design.cluster, before * inland)
     # In a small fleet they lie in one or two clusters, and each unit then has to stand for itself.
@@ -94,9 +104,8 @@ def total_effect(
     expected = before.sum() * np.append(now.sum() / was.sum(), (now.sum() - now) / (was.sum() - was))
     change = (during[before > 0].sum() / expected - 1) * before.sum() / (before @ design.planned)
     freedom = max(1.0, was.sum() ** 2 / (was @ was) - 1)
-    return EffectEstimate(
-        round(float(change[0]), 9), float(np.linalg.norm(change[1:] - change[0])), freedom, float(expected[0])
-    )
+    error = float(np.linalg.norm(change[1:] - change[0]))
+    return EffectEstimate(round(float(change[0]), 9), error, freedom, float(expected[0]), NO_LESS_THAN_NOTHING)
 
 
 def _project(design: TrialDesign, before: np.ndarray, during: np.ndarray) -> Float[np.ndarray, "clusters+1 2"]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from trimtab.tune.data.moments import counted
 from trimtab.tune.evaluation.trials.effects import (
+    LEVEL,
     LONGEST_TRIAL,
     EffectEstimate,
     Totals,
@@ -22,7 +23,6 @@ from trimtab.tune.spec.schema import Guardrail, Spec
 SERVED = "served weight"
 _WEEK = 7
 _LEAST_UPTAKE = 0.5  # below this, scaling the gain up to a full uptake would mostly scale up noise
-_CLEARING = 0.1  # the two-sided level of a one-sided 95% bound, as is usual in tests of non-inferiority
 _NIGHT = 0.35  # of its rows: a unit that serves nobody for so long sleeps, which the served weight judges
 _LEAST_MISSING = 0.01  # of an arm's rows: a few screened values must not hold up a rollout
 
@@ -38,7 +38,7 @@ class GuardCheck:
     allowed: float  # the relative worsening that the tolerance and the limit leave
     state: Literal["holds", "outweighed", "in doubt", "broken"]
     worsening: float = np.nan
-    at_worst: float = np.nan  # the one-sided 95% bound of `worsening`
+    at_worst: float = np.nan  # the end of its interval
 
     def remedy(self, days: int) -> str:
         """What would clear it, if its error shrinks with the root of the days."""
@@ -99,7 +99,7 @@ def decide_trial(
         # from shedding users, which is ruled out too where the gain is larger than the loss could be.
         if effect and guard.state == "in doubt" and "served_tolerance" not in spec.model_fields_set and days >= _WEEK:
             surely_past = 2 * guard.worsening - guard.at_worst > guard.allowed
-            if not surely_past and guard.at_worst < effect.interval(_CLEARING).low:
+            if not surely_past and guard.at_worst < effect.interval(LEVEL).low:
                 guard = replace(guard, state="outweighed")
         guards.append(guard)
     gain = None if effect is None else effect.interval(level)
@@ -130,11 +130,7 @@ def _silence(spec: Spec, missing: np.ndarray, planned: np.ndarray, absent: tuple
 
 
 def _scaled(effect: EffectEstimate | None, factor: float) -> EffectEstimate | None:
-    return (
-        None
-        if effect is None
-        else replace(effect, value=effect.value * factor, standard_error=effect.standard_error * abs(factor))
-    )
+    return effect and effect.scaled(factor)
 
 
 def _uptake(design: TrialDesign, totals: TrialTotals, expected: np.ndarray) -> float:
@@ -147,11 +143,12 @@ def _uptake(design: TrialDesign, totals: TrialTotals, expected: np.ndarray) -> f
 
 
 def check_guard(name: str, effect: EffectEstimate | None, rail: Guardrail, level: float) -> GuardCheck:
+    """It holds if its 95% interval is within what is allowed, and is broken if that at `level` is wholly past it."""
     if effect is None:
         return GuardCheck(name, None, rail.tolerance, "in doubt")
-    tolerance, worsening = rail.allowed(effect.control_mean), replace(effect, value=-rail.sign * effect.value)
-    at_worst = worsening.interval(_CLEARING).high
-    check = GuardCheck(name, effect.interval(level), tolerance, "in doubt", worsening.value, at_worst)
+    tolerance, worsening = rail.allowed(effect.control_mean), effect.scaled(-rail.sign)
+    at_worst = worsening.interval(LEVEL).high
+    check = GuardCheck(name, effect.interval(LEVEL), tolerance, "in doubt", worsening.value, at_worst)
     if worsening.interval(level).low > tolerance:
         return replace(check, state="broken")
     return replace(check, state="holds") if at_worst <= tolerance else check

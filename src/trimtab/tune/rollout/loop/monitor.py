@@ -73,7 +73,7 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
 
     def gain(window: int | None) -> Interval | None:
         found = comparison.effect(0, window)
-        return replace(found, value=spec.reward.sign * found.value).interval(LEVEL) if found else None
+        return found.scaled(spec.reward.sign).interval(LEVEL) if found else None
 
     rails = list(spec.guardrails.items())
     if spec.reward.weight and spec.served_tolerance < 1:

@@ -23,7 +23,7 @@ from trimtab.tune.rollout.loop.monitor import arm_means
 from trimtab.tune.rollout.loop.state import LoopState
 from trimtab.tune.rollout.pages import comparison_charts, guardrail_table, note_blocks
 from trimtab.tune.spec.schema import Spec
-from trimtab.tune.unit_map import unit_map
+from trimtab.tune.unit_map import setting_labels, unit_map
 
 FOLDER_KIND = "night"
 
@@ -96,7 +96,9 @@ class Night:
             facts |= {"Gain since the start": f"{said['gain']:+.1%}", "In the last week": f"{said['recent_gain']:+.1%}"}
         before = state.baseline.shape[-1]
         control = {"control": rest} if state.share < 1 else {"before the start": 0 * part + np.nanmean(part[:before])}
-        tone = "bad" if state.halted else "doubtful" if self.needs_attention else "good"
+        earning = (said["recent_gain_low"] or 0) > 0
+        tone = "bad" if state.halted else "doubtful" if self.needs_attention else "good" if earning else "neutral"
+        units = self.table.select(pl.first(), "status", "reason", *self.spec.knobs)
         return [
             Verdict(self.verdict, self.measured, tone),  # type: ignore[arg-type]
             Facts(facts),
@@ -105,5 +107,5 @@ class Night:
             *unit_map(self.spec, self.export.record.fleet, state.ordered, self.table[["reason"]], {"reason": "role"}),
             Text("rollback.csv undoes tonight's changes, and back-to-start.csv all of the loop's.", "Notes"),
             *note_blocks(said["notes"], said["left_out"]),
-            DataTable(self.table, "Units"),
+            DataTable(units, "Units", labels=setting_labels(self.spec, state.live, state.ordered)),
         ]
