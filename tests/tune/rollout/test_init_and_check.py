@@ -83,6 +83,14 @@ def test_exports_as_they_come_need_no_glue(cli, world, tmp_path, monkeypatch):
     assert gather(world.log, load_spec(world.spec | {"static": ["site"], "static_table": table})).facts["site"][5] == 2
 
 
+def test_a_dump_and_a_change_log_may_name_their_columns_differently(world, tmp_path):
+    (tmp_path / "dump.csv").write_text("Cell Name,Taken,tilt\nU01,2026-03-05,6\nU02,2026-03-05,4\n")
+    (tmp_path / "cm.csv").write_text("Changed At,MO,Parameter,Old Value,New Value\n2026-03-03,U01,tilt,5,6\n")
+    log, files = world.log.select("unit", "time", "reward"), [tmp_path / "dump.csv", tmp_path / "cm.csv"]
+    tune.draft_spec(log, settings=files, reward="reward", goal="max", folder=tmp_path).write(tmp_path / "spec.toml")
+    assert gather(log, load_spec(tmp_path / "spec.toml")).rows().settings[::24, 0].tolist() == [5, 6, 6, 6, 4, 4, 4, 4]
+
+
 def test_check_names_what_is_wrong_with_a_log(tmp_path, browser):
     world = synthetic.simulate("smooth", 40, 6, "random", knobs=6)
     day = pl.col("time").dt.day()

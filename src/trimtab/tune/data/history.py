@@ -140,8 +140,8 @@ def read_settings(files: SettingsFiles, spec: Spec, units: Sequence[str], notes:
     if files.snapshots:
         columns = spec.space.columns(required=False)
         undated = None if files.date is None else read_moment(files.date, spec, "The date in [settings]")
-        names = spec.located(files.snapshots), files.unit or spec.unit, files.time or spec.time
-        table, unit, time = _read(*names, columns, spec, units, undated=undated)
+        names = files.snapshot_unit or files.unit or spec.unit, files.snapshot_time or files.time or spec.time
+        table, unit, time = _read(spec.located(files.snapshots), *names, columns, spec, units, undated=undated)
         values = _wide(table.frame, spec.space)
         if files.changes and files.old:  # What no change accounts for was as the earliest snapshot has it.
             back = np.argsort(-time, kind="stable")

@@ -26,6 +26,8 @@ class SettingsFiles(Strict):
     changes: Files = Field(default_factory=list)
     unit: str | None = None
     time: str | None = None
+    snapshot_unit: str | None = None  # where the snapshots name these otherwise than the change log
+    snapshot_time: str | None = None
     date: datetime.datetime | datetime.date | str | None = None  # of snapshots that have no time column
     knob: str = "knob"
     value: str = "value"

@@ -77,21 +77,25 @@ def guess_settings(files: list[str], units: pl.Series | None, options: CommonSpe
                 continue
             raise
         frame, times = table.frame, [cells.name for cells in table.frame if cells.dtype == pl.Datetime]
+        prefix = "" if is_changes else "snapshot_"
         if date and not is_changes:
             roles.columns["date"] = date
         elif times:
-            roles.columns["time"] = times[0]
+            roles.columns[f"{prefix}time"] = times[0]
         else:
             raise InputError(
                 f"{table.name}: no column reads as a time. For a dump, give its date with --settings-date."
             )
         if units is not None:
-            roles.columns["unit"] = unit_column(frame, units, table.name)
+            roles.columns[f"{prefix}unit"] = unit_column(frame, units, table.name)
         if is_changes:
             for (knob,), rows in frame.drop_nulls(named["knob"]).group_by(named["knob"], maintain_order=True):
                 roles.values.setdefault(str(knob), []).extend(rows[named[key]] for key in named.keys() - {"knob"})
         else:
-            for cells in frame.drop(*times, roles.columns.get("unit", ""), strict=False):
+            for cells in frame.drop(*times, roles.columns.get("snapshot_unit", ""), strict=False):
                 if cells.count():
                     roles.values.setdefault(cells.name, []).append(cells)
+    for key in ("unit", "time"):
+        if (name := roles.columns.get(f"snapshot_{key}")) and roles.columns.setdefault(key, name) == name:
+            del roles.columns[f"snapshot_{key}"]
     return roles
