@@ -53,7 +53,7 @@ class Pipeline:
         response = self.model.respond(data, hold_seconds)
         if isinstance(response, str):
             return keep_all(self.model, data, response, hold_seconds)
-        problem = Problem(response, data, hold_seconds)
+        problem = Problem(response, data, hold_seconds, self.optimiser.support)
         return evaluate(self.model, problem, repair(problem, self.optimiser.search(problem)))
 
     def score(self, data: Dataset, settings: Settings, hold_seconds: int | None) -> Proposal:
@@ -61,8 +61,8 @@ class Pipeline:
         response = self.model.respond(data, hold_seconds)
         if isinstance(response, str):
             raise InputError(f"The model cannot score settings. {response}")
-        problem = Problem(response, data, hold_seconds)
-        return evaluate_given(self.model, problem, settings, self.optimiser.outside(problem, settings))
+        problem = Problem(response, data, hold_seconds, self.optimiser.support)
+        return evaluate_given(self.model, problem, settings)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays: dict[str, np.ndarray] = {}

@@ -1,9 +1,12 @@
 """Stored models of earlier format versions, brought to the present one."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from trimtab.tune.models.blend.calibration import Calibration
+from trimtab.tune.models.panel.graph import Graph
 from trimtab.tune.packing import pack
 
 Arrays = dict[str, np.ndarray]
@@ -50,12 +53,13 @@ def _default(old: dict[str, Any]) -> dict[str, Any]:
         "cross_sectional": old["across"],
         "controls": old["steady"],
     }
+    prior = Calibration.fit([], Graph(old["layout"]["alike"], None).kinds * old["layout"]["has_neighbours"], 0)
     model = {
         "recipe": recipe,
         "effects": effects,
         "network": reward.get("network") and _network(reward["network"], bases),
         "varied": np.flatnonzero([len(basis["order"]) for basis in bases]),
-        "check": reward.get("held_out", np.empty((0, 2))).T,
+        "calibration": replace(prior, points=reward.get("held_out", np.empty((0, 2))).T),
         "usual_hold": old["usual_hold"],
     }
     histograms = [{"values": basis["grid"], "shares": basis["logged"]} for basis in bases]

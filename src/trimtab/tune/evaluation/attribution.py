@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.tune.evaluation.estimates import interval
+from trimtab.tune.evaluation.selection_bias import parts_lost
 from trimtab.tune.models.dataset import REWARD
 from trimtab.tune.models.interface import MEAN, Histogram, Move, Settings, Shifts
 from trimtab.tune.planning.allowed import differs
@@ -34,11 +35,12 @@ def by_knob(
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), TINY)
 
 
-def curves(problem: Problem, histograms: list[Histogram]) -> list[Curve]:
+def curves(problem: Problem, histograms: list[Histogram], bias: Float[np.ndarray, " knobs"]) -> list[Curve]:
     """The fleet's gain if every unit sets one knob to each value, to first order in the scores."""
     found = []
     for knob, (values, shares) in enumerate(histograms):
         totals = problem.first_order(Move(np.array([knob]), values[:, None])).total / problem.objective.total(REWARD)
+        totals = totals - np.outer(parts_lost(problem, bias[knob], len(totals) - 1), totals[0])
         gain, low, high = np.array([interval(draws) for draws in totals.T]).T
         found.append(Curve(values, gain, low, high, shares))
     return found

@@ -6,6 +6,7 @@ import numpy as np
 
 from trimtab.tune.evaluation.attribution import by_knob, curves
 from trimtab.tune.evaluation.estimates import breakdown, guardrail_outlooks, improvement
+from trimtab.tune.evaluation.selection_bias import debiased, selection_bias
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
 from trimtab.tune.models.interface import ALL, MEAN, Histogram, ResponseModel, Settings
 from trimtab.tune.planning.allowed import Allowed, differs
@@ -19,22 +20,25 @@ _EXPIRING = "its current setting may not run in the coming hours"
 def evaluate(model: ResponseModel, problem: Problem, choice: Choice) -> Proposal:
     objective, settings = problem.objective, choice.settings
     shifts, changed = problem.response.shifts(settings, ALL), problem.allowed.changed(settings)
-    judged = problem.response.calibrated(shifts)
-    total, outlooks = improvement(problem, REWARD, judged), guardrail_outlooks(problem, judged)
     gain = objective.contribution(objective.gain, settings, shifts, MEAN)[:, 0] * changed
+    parts, bias = (
+        by_knob(problem, settings, shifts, gain / objective.baseline_reward),
+        selection_bias(problem, model.histograms),
+    )
+    earned = (objective.baseline_reward @ parts).clip(0)
+    judged = debiased(problem, problem.response.calibrated(shifts), changed, bias @ earned / (earned.sum() or 1))
+    total, outlooks = improvement(problem, REWARD, judged), guardrail_outlooks(problem, judged)
     # Together, the units never claim more than the fleet is promised.
     if (summed := gain.sum() / objective.total(REWARD)) > total.value > 0:
-        gain *= total.value / summed
-    gain /= objective.baseline_reward
-    parts = by_knob(problem, settings, shifts, gain)
+        parts *= total.value / summed
     return Proposal(
         settings=settings,
-        gain=gain,
+        gain=parts.sum(axis=1),
         own_gain=objective.own_gain(judged)[:, 0],
         by_knob=parts,
         reasons=_reasons(problem, choice, parts),
         total=total,
-        curves=curves(problem, model.histograms),
+        curves=curves(problem, model.histograms, bias),
         held_out=model.held_out(problem.data),
         guardrails=outlooks,
         notes=beyond_the_log(problem, settings, model.histograms)
@@ -43,11 +47,12 @@ def evaluate(model: ResponseModel, problem: Problem, choice: Choice) -> Proposal
     )
 
 
-def evaluate_given(model: ResponseModel, problem: Problem, settings: Settings, unbacked: np.ndarray) -> Proposal:
-    """For settings that no search chose. `unbacked` marks the values that a search would not have tried."""
+def evaluate_given(model: ResponseModel, problem: Problem, settings: Settings) -> Proposal:
+    """For settings that no search chose."""
     choice = Choice(settings, np.full(len(settings), "the table leaves it as it is"), searched=False)
     proposal, moved = evaluate(model, problem, choice), differs(settings, problem.allowed.current)
-    outside = (unbacked | _beyond(settings, model.histograms) | ~problem.objective.known[:, None]) & moved
+    backed = np.hstack([problem.backed(knob, values[:, None]) for knob, values in enumerate(settings.T)])
+    outside = (~backed | _beyond(settings, model.histograms) | ~problem.objective.known[:, None]) & moved
     if not outside.any():
         return replace(proposal, outside=outside.any(axis=1))
     note = (

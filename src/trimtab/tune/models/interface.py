@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
+from scipy.special import ndtri
 
 from trimtab.tune.models.dataset import Dataset
 
@@ -21,6 +22,12 @@ _LOG_SHIFTS = (-8, 3)
 Settings = Float[np.ndarray, "units knobs"]
 Shifts = dict[int, Float[np.ndarray, "units *cases"]]  # by measure
 Margins = dict[int, Float[np.ndarray, "units 1"]]  # by measure: what a small rise of each unit's score is worth
+
+
+def even_normals(draws: int, source: str) -> Float[np.ndarray, " 1+draws"]:
+    """0 for the estimate, then values of mean 0 and variance 1, in an order that differs for each source of error."""
+    values = ndtri((np.arange(draws) + 0.5) / draws)
+    return np.r_[0, np.random.default_rng(list(source.encode())).permutation(values / values.std())].astype(np.float32)
 
 
 class Histogram(NamedTuple):

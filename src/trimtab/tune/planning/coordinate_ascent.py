@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from trimtab.tune.models.dataset import REWARD, Dataset
 from trimtab.tune.models.interface import ALL, MEAN, Move, Settings, Shifts
@@ -20,11 +20,11 @@ from trimtab.tune.spec.knobs import nearest
 _SWEEPS = 5
 _SETTLING = 3  # from this sweep on multipliers only rise, so that the last plan is within the guards
 _SETTLED = 0.02  # the part of the values that may still move in the last sweep
-# Standard errors taken off each move's gain. Where the reward can collapse, errors are far worse downward than upward.
-_Z_SCORE, _Z_SCORE_NEAR_COLLAPSE = 0.5, 0.9
+# Standard errors taken off each knob's gain. More are taken with neighbours, where gains are shrunk too little (see
+# `selection_bias`), and where the reward can collapse, so that errors are far worse downward than upward.
+_Z_SCORE, _WARY_Z_SCORE = 0.25, 0.9
 # A unit's change needs odds of over two to one on a gain, and under one chance in twelve of a loss of 5%.
 _LIKELY, _UNLIKELY, _HARM = 0.5, 1.4, 0.05
-_FEE = 0.5  # of min_gain, which each changed knob must earn
 _PENALTY = 100.0  # parts of a unit's reward for each part of its measure past the allowance
 
 
@@ -53,21 +53,9 @@ class CoordinateAscent:
     def fit(cls, data: Dataset) -> "CoordinateAscent":
         return cls(Support.fit(data.derive(unit_days), data.spec.space))
 
-    def outside(self, problem: Problem, settings: Settings) -> Bool[np.ndarray, "units knobs"]:
-        usual, unordered = (
-            self.support.usual(problem.data.derive(unit_days), len(settings)),
-            problem.spec.space.unordered,
-        )
-        return ~np.hstack(
-            [
-                self.support.allows(knob, unordered[knob], values[:, None], usual, problem.spec.method.reach)
-                for knob, values in enumerate(settings.T)
-            ]
-        )
-
     def search(self, problem: Problem) -> Choice:
         reasons = np.full(len(problem.allowed.current), "no setting that the log supports is credibly better", object)
-        if not (coordinates := list_coordinates(problem, self.support)):
+        if not (coordinates := list_coordinates(problem, self.support.histograms)):
             return Choice(problem.allowed.current.copy(), reasons)
         if problem.allowed.max_knobs and len(coordinates) > 1:
             coordinates = _best_knobs(problem, coordinates, problem.allowed.max_knobs)
@@ -87,9 +75,10 @@ def _made_legal(allowed: Allowed) -> Settings:
 def _cost(problem: Problem, coordinate: Coordinate, start: Settings) -> Float[np.ndarray, "units 1+options"]:
     """What an option must gain to be worth its change and its risk. It is infinite where the option is closed."""
     method, current, (knobs, values) = problem.spec.method, problem.allowed.current, coordinate.move
-    z_score = _Z_SCORE if problem.response.baselines[REWARD].logarithmic else _Z_SCORE_NEAR_COLLAPSE
+    plain = problem.response.links is None and problem.response.baselines[REWARD].logarithmic
+    z_score = _Z_SCORE if plain else _WARY_Z_SCORE
     changes = sum(current[:, knob, None] != column for knob, column in zip(knobs, values.T, strict=True))
-    fee = problem.objective.baseline_reward[:, None] * method.min_gain * _FEE
+    fee = problem.objective.baseline_reward[:, None] * method.min_gain / current.shape[1]
     cost = fee * changes + method.caution * z_score * problem.first_order(coordinate.move).std
     may_stay = (start[:, knobs] == current[:, knobs]).all(axis=1) | ~coordinate.open.any(axis=1)
     return np.column_stack([np.where(may_stay, 0, np.inf), np.where(coordinate.open, cost, np.inf)]).astype(np.float32)

@@ -7,10 +7,9 @@ from math import prod
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from trimtab.tune.models.interface import Move
-from trimtab.tune.models.panel.unit_days import group_mean, unit_days
+from trimtab.tune.models.interface import Histogram, Move
+from trimtab.tune.models.panel.unit_days import group_mean
 from trimtab.tune.planning.problem import Problem
-from trimtab.tune.planning.support import Support
 from trimtab.tune.spec.schema import Spec
 
 _MOST_SETTINGS = 600  # of a grid that is tried whole
@@ -44,24 +43,18 @@ def _values(knob: int, spec: Spec, logged: np.ndarray) -> np.ndarray:
     return np.unique(np.clip(values.round(3 - int(np.log10(max(high - low, 1e-12)) // 1)), low, high))
 
 
-def list_coordinates(problem: Problem, support: Support) -> list[Coordinate]:
+def list_coordinates(problem: Problem, histograms: list[Histogram]) -> list[Coordinate]:
     spec, space, allowed = problem.spec, problem.spec.space, problem.allowed
-    usual = support.usual(problem.data.derive(unit_days), len(allowed.current))
 
     def coordinate(knobs: np.ndarray, values: np.ndarray) -> Coordinate:
-        is_open = np.tile(~allowed.pinned[:, None] & problem.objective.known[:, None], len(values))
-        for knob, column in zip(knobs, values.T, strict=True):
-            is_open &= (allowed.low[:, knob, None] <= column) & (column <= allowed.high[:, knob, None])
-            if "support" not in spec.method.without:
-                backed = support.allows(knob, space.unordered[knob], column, usual, spec.method.reach)
-                is_open &= backed | (column == allowed.current[:, knob, None])
+        is_open = problem.open(Move(knobs, values))
         used = is_open.any(axis=0)
         return Coordinate(
             Move(knobs, values[used]), is_open[:, used], allowed.shared[knobs[0]] if len(knobs) == 1 else None
         )
 
     knobs = np.flatnonzero(problem.response.movable)
-    values = [_values(int(knob), spec, support.histograms[knob].values) for knob in knobs]
+    values = [_values(int(knob), spec, histograms[knob].values) for knob in knobs]
     listable = all(allowed.shared[knob] is None and space.levels[knob] is not None for knob in knobs)
     if not len(knobs):
         found = []

@@ -8,9 +8,11 @@ from jaxtyping import Bool, Float
 
 from trimtab.tune.models.dataset import REWARD, Dataset
 from trimtab.tune.models.interface import ALL, Move, Response, Settings
+from trimtab.tune.models.panel.unit_days import unit_days
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.planning.guards import list_guards
 from trimtab.tune.planning.objective import FleetObjective, spilled
+from trimtab.tune.planning.support import Support
 
 _OPTIONS_AT_ONCE = 200_000  # over all units, so that their draws take little memory
 
@@ -21,13 +23,17 @@ class FirstOrder(NamedTuple):
     gain: Float[np.ndarray, "units options"]  # if one unit alone takes an option
     std: Float[np.ndarray, "units options"]
     total: Float[np.ndarray, "draws options"]  # if all do
+    best_gain: float  # if each takes its best open option
+    optimism: float  # by how much a draw's own best options look better to it than to the estimate, on average
 
 
 class Problem:
     """Maximise the objective over the settings that are allowed, subject to the guards."""
 
-    def __init__(self, response: Response, data: Dataset, hold_seconds: int | None = None) -> None:
-        self.response, self.data, self.spec = response, data, data.spec
+    def __init__(
+        self, response: Response, data: Dataset, hold_seconds: int | None = None, support: Support | None = None
+    ) -> None:
+        self.response, self.data, self.spec, self.support = response, data, data.spec, support
         self.allowed, self.objective = (
             Allowed(data.spec, data.log.held_for(hold_seconds)),
             FleetObjective(response, data.spec),
@@ -39,23 +45,54 @@ class Problem:
         self._first_order: dict[bytes, FirstOrder] = {}
 
     @cached_property
+    def _alone(self) -> Response:
+        return self.response.holding(self.response.current)
+
+    @cached_property
     def _margins(self) -> tuple[dict[int, np.ndarray], np.ndarray]:
         margins = self.objective.margins(self.objective.gain, self.objective.no_shift)
         return margins, self.response.spillover(self.response.current, margins, ALL)
 
+    @cached_property
+    def _usual(self) -> Settings:
+        assert self.support is not None
+        return self.support.usual(self.data.derive(unit_days), len(self.allowed.current))
+
+    def backed(self, knob: int, values: Float[np.ndarray, "#units values"]) -> Bool[np.ndarray, "units values"]:
+        """Whether the log has evidence on each unit running these values of a knob."""
+        stays = values == self.allowed.current[:, knob, None]
+        if self.support is None or "support" in self.spec.method.without:
+            return np.ones_like(stays)
+        unordered, reach = self.spec.space.unordered[knob], self.spec.method.reach
+        return stays | self.support.allows(knob, unordered, values, self._usual, reach)
+
+    def open(self, move: Move) -> Bool[np.ndarray, "units options"]:
+        """The options that are within each unit's limits and inside the data."""
+        allowed = self.allowed
+        is_open = np.tile(~allowed.pinned[:, None] & self.objective.known[:, None], len(move.values))
+        for knob, values in zip(move.knobs, move.values.T, strict=True):
+            is_open &= (allowed.low[:, knob, None] <= values) & (values <= allowed.high[:, knob, None])
+            is_open &= self.backed(knob, values)
+        return is_open
+
     def first_order(self, move: Move) -> FirstOrder:
         if (key := move.knobs.tobytes() + move.values.tobytes()) not in self._first_order:
-            (margins, spillover), current = self._margins, self.response.current
-            alone, parts = self.response.holding(current), []
-            count = min(len(move.values), len(move.values) * len(current) // _OPTIONS_AT_ONCE + 1)
-            for values in np.array_split(move.values, count):
-                some = Move(move.knobs, values)
-                rises, gains = alone.rises(current, some, ALL), spilled(self.response, current, some, spillover)
-                gains = gains + np.zeros_like(rises[REWARD])  # a reward of 0 has no margins, and so no draws
-                gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
-                parts.append((gains[..., 0], gains[..., 1:].std(axis=2), gains.sum(axis=0).T))
-            self._first_order[key] = FirstOrder(*map(np.hstack, zip(*parts, strict=True)))
+            self._first_order[key] = self._expand(move)
         return self._first_order[key]
+
+    def _expand(self, move: Move) -> FirstOrder:
+        (margins, spillover), current = self._margins, self.response.current
+        parts, best, estimate = [], np.zeros(1), np.zeros(1)
+        count = min(len(move.values), len(move.values) * len(current) // _OPTIONS_AT_ONCE + 1)
+        for some in (Move(move.knobs, values) for values in np.array_split(move.values, count)):
+            rises = self._alone.rises(current, some, ALL)
+            gains = spilled(self.response, current, some, spillover) + np.zeros_like(rises[REWARD])
+            gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
+            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T))
+            for option in (gains * self.open(some)[..., None]).swapaxes(0, 1):
+                estimate, best = np.where(option > best, option[:, :1], estimate), np.maximum(option, best)
+        gain, std, total = map(np.hstack, zip(*parts, strict=True))
+        return FirstOrder(gain, std, total, best[:, 0].sum(), (best - estimate)[:, 1:].sum(axis=0).mean())
 
 
 class Choice(NamedTuple):
@@ -77,8 +114,9 @@ class Optimiser(Protocol):
     @classmethod
     def fit(cls, data: Dataset) -> "Optimiser": ...
 
-    def outside(self, problem: Problem, settings: Settings) -> Bool[np.ndarray, "units knobs"]:
-        """The values that it would not have tried, for lack of evidence."""
+    @property
+    def support(self) -> Support | None:
+        """Where it keeps a plan, if it minds the data's extent."""
 
     def search(self, problem: Problem) -> Choice:
         """Each unit's wish. `repair` then makes the whole plan legal, and holds it to the guards."""

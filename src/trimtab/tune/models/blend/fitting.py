@@ -1,7 +1,7 @@
 """Fit the blend: a pilot of each measure, the network where it pays, and the mixed models that stack it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +11,7 @@ from trimtab.tune.models.additive.covariance import Whitener
 from trimtab.tune.models.additive.dictionary import CLASH, CURVE, HOURLY, PAIR, SPILL, STACKED
 from trimtab.tune.models.additive.effect import Effect
 from trimtab.tune.models.additive.fitting import Complexity, MeasureFit, Pilot
+from trimtab.tune.models.blend.calibration import Calibration, HeldOutFold
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
 from trimtab.tune.models.blend.network import GatedNetwork
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
@@ -27,6 +28,7 @@ _MOST_FEATURES = 900  # of the reward's model, whose cost grows with their squar
 _LEAST_CHANGES = 4
 _LEAST_DAYS = 8  # on which a guardrail was measured
 _DAYS_FOR_NETWORK = 200
+_ENOUGH_HELD_OUT = 5000  # unit-days, which fix a calibration's slopes to a few percent
 _MOST_AT_ONCE = 3  # measures, for memory's sake
 
 
@@ -132,16 +134,27 @@ def prepare(data: Dataset) -> Preparation:
     return Preparation(recipe, varied, hold, fits, pilots, network, fold)
 
 
-def _fit_effect(used: np.ndarray | bool, task: tuple[MeasureFit, Pilot]) -> Effect:
-    return task[0].effect(task[1], used)
+def _fit_effect(task: tuple[MeasureFit, Pilot, np.ndarray | None]) -> Any:
+    fit, pilot, held = task
+    return fit.effect(pilot) if held is None else HeldOutFold.of(fit, pilot, held, fit.effect(pilot, ~held))
 
 
-def fit_effects(data: Dataset, prepared: Preparation) -> list[Effect | None]:
-    """By measure, or none at all."""
-    tasks = [(fit, prepared.pilots[index]) for index, fit in prepared.fits.items()]
-    effects = dict(
-        zip(prepared.fits, side_by_side(partial(_fit_effect, True), tasks, data.executor, _MOST_AT_ONCE), strict=True)
-    )
+def _halves(prepared: Preparation) -> list[np.ndarray]:
+    """The days to hold out in turn. One half of a large log is enough."""
+    if not prepared.fits or not prepared.pilots[REWARD].promising or prepared.recipe.cross_sectional:
+        return []
+    half, known = prepared.fold % 2 == 1, ~np.isnan(prepared.fits[REWARD].measure.scores)
+    fewest = min((half & known).sum(), (~half & known).sum())
+    return [] if fewest < _LEAST_DAYS else [~half] if fewest > _ENOUGH_HELD_OUT else [half, ~half]
+
+
+def fit_effects(data: Dataset, prepared: Preparation) -> tuple[list[Effect | None], Calibration]:
+    """The effects are by measure, or there are none at all."""
+    tasks: list[Any] = [(fit, prepared.pilots[index], None) for index, fit in prepared.fits.items()]
+    tasks += [(*tasks[REWARD][:2], half) for half in _halves(prepared)]
+    results = side_by_side(_fit_effect, tasks, data.executor, _MOST_AT_ONCE)
+    effects = dict(zip(prepared.fits, results, strict=False))
+    calibration = Calibration.fit(results[len(effects) :], prepared.recipe.layout.kinds, data.seed)
     measures = data.derive(unit_days).value.shape[1]
     if measures in effects:
         # What a setting does to the daily cosine and sine of the reward is how its effect differs by the hour.
@@ -150,4 +163,4 @@ def fit_effects(data: Dataset, prepared: Preparation) -> list[Effect | None]:
             features.append(effects[index].features + np.array([0, column, 0]))
             weights.append(effects[index].weights)
         effects[REWARD] = replace(effects[REWARD], features=np.vstack(features), weights=np.vstack(weights))
-    return [effects.get(index) for index in range(measures)] if effects else []
+    return [effects.get(index) for index in range(measures)] if effects else [], calibration

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from trimtab.tune.models.additive.effect import Effect
+from trimtab.tune.models.blend.calibration import Calibration
 from trimtab.tune.models.blend.network import GatedNetwork
 from trimtab.tune.models.blend.response import BlendResponse
 from trimtab.tune.models.dataset import REWARD, Dataset
@@ -27,7 +28,7 @@ class Blend:
     effects: list[Effect | None]  # by measure; empty where the log holds too few changes to learn from
     network: GatedNetwork | None
     varied: Int[np.ndarray, " varied"]  # the knobs whose effect the log can show
-    check: Float[np.ndarray, "2 points"]  # predicted and measured contrasts
+    calibration: Calibration  # of the reward
     usual_hold: float
 
     @classmethod
@@ -36,8 +37,8 @@ class Blend:
         from trimtab.tune.models.blend.fitting import fit_effects, prepare
 
         prepared = data.derive(prepare)
-        effects = fit_effects(data, prepared)
-        return cls(prepared.recipe, effects, prepared.network, prepared.varied, np.empty((2, 0)), prepared.usual_hold)
+        effects, calibration = fit_effects(data, prepared)
+        return cls(prepared.recipe, effects, prepared.network, prepared.varied, calibration, prepared.usual_hold)
 
     @property
     def histograms(self) -> list[Histogram]:
@@ -46,10 +47,15 @@ class Blend:
     def held_out(self, data: Dataset) -> HeldOut:
         reward = self.effects[REWARD] if self.effects else None
         name = f"{'log of' if reward and reward.link.logarithmic else 'scaled'} {data.spec.reward.name}"
-        return HeldOut(f"{name}, less {'the fleet' if self.recipe.cross_sectional else 'the unit'}'s mean", *self.check)
+        return HeldOut(
+            f"{name}, less {'the fleet' if self.recipe.cross_sectional else 'the unit'}'s mean",
+            *self.calibration.points,
+        )
 
     def respond(self, data: Dataset, hold_seconds: int | None) -> Response | str:
         if not self.effects:
             return _TOO_FEW_CHANGES + _UNBALANCED * self.recipe.cross_sectional
         panel = self.recipe.lay_out(data)
-        return BlendResponse(data, panel, self.effects, self.network, self.varied, hold_seconds or self.usual_hold)
+        return BlendResponse(
+            data, panel, self.effects, self.network, self.calibration, self.varied, hold_seconds or self.usual_hold
+        )

@@ -12,9 +12,10 @@ from trimtab.tune.models.additive.effect import DRAWS, Effect
 from trimtab.tune.models.additive.polynomial import rise
 from trimtab.tune.models.additive.sign_flip import discoveries, responds
 from trimtab.tune.models.additive.unit_effects import UnitEffects
+from trimtab.tune.models.blend.calibration import Calibration
 from trimtab.tune.models.blend.network import NO_MOVE, GatedNetwork, Heard
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
-from trimtab.tune.models.interface import ALL, MEAN, Baseline, Margins, Move, Response, Settings, Shifts
+from trimtab.tune.models.interface import ALL, MEAN, Baseline, Margins, Move, Response, Settings, Shifts, even_normals
 from trimtab.tune.models.panel.columns import RHYTHM
 from trimtab.tune.models.panel.graph import NEXT, SECOND
 from trimtab.tune.models.panel.outcome import ScoredMeasure
@@ -41,6 +42,7 @@ class BlendResponse(Response):
         panel: Panel,
         effects: list[Effect | None],
         network: GatedNetwork | None,
+        calibration: Calibration,
         varied: np.ndarray,
         hold: float,
     ) -> None:
@@ -52,6 +54,7 @@ class BlendResponse(Response):
         moments = log.end + log.utc_offset + hold * (np.arange(_MOMENTS) + 0.5) / _MOMENTS
         self._rhythm = rhythm_at(moments)[:, :2].mean(axis=0) * (hold < _WHOLE_DAY)
         self._held: _Inputs | None = None
+        self._calibration = calibration
 
         moved = {m: effect for m, effect in enumerate(effects) if effect and responds(effect.p_value, method)}
         used = {m: effect for m, effect in enumerate(effects) if effect and (m != SERVED or m in moved)}
@@ -131,11 +134,14 @@ class BlendResponse(Response):
         )
 
     def _scores(self, settings: Settings, draws: slice) -> Shifts:
-        learned = self._learned(inputs := self._inputs(settings))
-        return {
-            m: (each.score(inputs.columns, draws)[:, None] + self._stacked(m, learned, draws))[:, 0]
-            for m, each in self.effects.items()
-        }
+        learned, scores = self._learned(inputs := self._inputs(settings)), {}
+        for m, each in self.effects.items():
+            scores[m] = (each.score(inputs.columns, draws)[:, None] + self._stacked(m, learned, draws))[:, 0]
+            if m in self._output and draws != MEAN:
+                # The network alone is another opinion, and lies two standard deviations from the blend.
+                alone = learned[:, 0, :, self._output[m]].mean(axis=1, keepdims=True)
+                scores[m] += (alone - scores[m][:, MEAN]) * even_normals(DRAWS, "families") / 2
+        return scores
 
     def shifts(self, settings: Settings, draws: slice) -> Shifts:
         changed = ((settings != self.current) & ~np.isnan(self.current)).any(axis=1)
@@ -145,6 +151,9 @@ class BlendResponse(Response):
             m: score - self._before[m][:, draws] - (self.effects[m].setting_effect * changed)[:, None]
             for m, score in self._scores(settings, draws).items()
         }
+
+    def calibrated(self, shifts: Shifts) -> Shifts:
+        return shifts | {REWARD: self._calibration(shifts[REWARD], self._over_links(shifts[REWARD]))}
 
     def _options(self, columns: np.ndarray, move: Move) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`columns` with the move's knobs at their current values, the columns that it moves, and its options."""

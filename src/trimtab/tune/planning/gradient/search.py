@@ -97,8 +97,9 @@ class GradientAscent:
         study = data.derive(Study.of)
         return cls(study.encoder, learn_policy(study, logging_policy(study)))
 
-    def outside(self, problem: Problem, settings: Settings) -> np.ndarray:
-        return np.zeros(settings.shape, bool)
+    @property
+    def support(self) -> None:
+        return None
 
     def search(self, problem: Problem) -> Choice:
         incumbents = Incumbents(problem, self.encoder.grid)
