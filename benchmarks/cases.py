@@ -1,6 +1,6 @@
 """The worlds that methods are compared on, written once under out/compare, and the true score of a plan on each.
 
-cells-POLICY-SIZE         the simulated network; the policy `rural` is `random` on rural terrain
+cells-POLICY-SIZE         the simulated network; cells-rural-[POLICY-]SIZE is on rural terrain
 fleet-FORM-POLICY-SIZE    a synthetic fleet
 drawn-SIZE                a fleet whose form the seed draws
 lte, x264                 measured sweeps, made and scored by referee/sweeps.py beside the TRIMTAB_DATA folder
@@ -57,6 +57,8 @@ class Simulated(Case):
         match self.name.split("-"):
             case ["cells", "rural", size]:
                 return cells.simulate(int(size), seed=self.seed, terrain="rural")
+            case ["cells", "rural", policy, size]:
+                return cells.simulate(int(size), policy=policy, seed=self.seed, terrain="rural")
             case ["cells", policy, size]:
                 return cells.simulate(int(size), policy=policy, seed=self.seed)
             case ["fleet", form, policy, size]:

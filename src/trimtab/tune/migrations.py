@@ -1,13 +1,15 @@
 """Stored models of earlier format versions, brought to the present one."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trimtab.tune.models.blend.calibration import Calibration
+from trimtab.tune.models.additive.effect import DRAWS
+from trimtab.tune.models.interface import even_normals
 from trimtab.tune.models.panel.graph import Graph
 from trimtab.tune.packing import pack
+
+_FORM_ERROR = 0.06  # version 1 had no calibration, and allowed this standard deviation of its gains in its place
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,6 +38,7 @@ def _network(old: dict[str, Any], bases: list[dict[str, Any]]) -> dict[str, Any]
     facts, readout = np.arange(by_context.shape[1]), np.full((len(outer), 1, 1), 0.5, np.float32)
     return {
         "measures": [0],
+        "whole": False,
         "inputs": lines,
         "facts": facts,
         "receiver": {"layers": layers, "readout": readout},
@@ -52,15 +55,18 @@ def _default(old: dict[str, Any]) -> dict[str, Any]:
         "context": old["context"],
         "cross_sectional": old["across"],
         "controls": old["steady"],
+        "causes": np.empty(0, int),
     }
-    prior = Calibration.fit([], Graph(old["layout"]["alike"], None).kinds * old["layout"]["has_neighbours"], 0)
+    kinds = Graph(old["layout"]["alike"], None).kinds * old["layout"]["has_neighbours"]
+    slopes = np.pad([1 + _FORM_ERROR * even_normals(DRAWS, "form")], ((0, kinds), (0, 0)))
     model = {
         "recipe": recipe,
         "effects": effects,
         "network": reward.get("network") and _network(reward["network"], bases),
         "varied": np.flatnonzero([len(basis["order"]) for basis in bases]),
-        "calibration": replace(prior, points=reward.get("held_out", np.empty((0, 2))).T),
+        "calibration": {"slopes": slopes, "points": reward.get("held_out", np.empty((0, 2))).T},
         "usual_hold": old["usual_hold"],
+        "notes": [],
     }
     histograms = [{"values": basis["grid"], "shares": basis["logged"]} for basis in bases]
     support = {"histograms": histograms, "least_part": old["support"]["least_part"], "radius": old["support"]["stray"]}

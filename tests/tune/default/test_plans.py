@@ -74,7 +74,9 @@ def test_each_change_is_explained_and_each_kept_unit_has_a_reason(fitted):
 def test_the_curve_and_the_held_out_points_follow_the_truth(fitted):
     proposal = fitted[2].proposal
     curve = proposal.curves[0]
-    np.testing.assert_allclose(curve.gain - curve.gain[7], -0.01 * (curve.values - 7) ** 2, atol=0.02)
+    np.testing.assert_allclose(
+        np.log1p(curve.gain) - np.log1p(curve.gain[7]), -0.01 * (curve.values - 7) ** 2, atol=0.02
+    )
     assert np.corrcoef(proposal.held_out.predicted, proposal.held_out.measured)[0, 1] > 0.95
 
 

@@ -12,6 +12,8 @@ from trimtab.tune.planning.objective import TINY
 from trimtab.tune.planning.problem import Problem
 from trimtab.tune.planning.results import Curve
 
+_EXACT_POINTS = 5
+
 
 def by_knob(
     problem: Problem, settings: Settings, shifts: Shifts, gain: Float[np.ndarray, " units"]
@@ -35,12 +37,24 @@ def by_knob(
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), TINY)
 
 
+def _if_all_ran(problem: Problem, knob: int, value: float) -> float:
+    settings = np.where(np.arange(len(problem.spec.knobs)) == knob, value, problem.response.current)
+    return float(problem.objective.fleet_improvement(REWARD, problem.response.shifts(settings, MEAN))[0])
+
+
 def curves(problem: Problem, histograms: list[Histogram], bias: Float[np.ndarray, " knobs"]) -> list[Curve]:
-    """The fleet's gain if every unit sets one knob to each value, to first order in the scores."""
+    """The fleet's gain if every unit sets one knob to each value.
+
+    The draws are to first order. What that misses, as when all neighbours move at once, is added from a few values.
+    """
     found = []
     for knob, (values, shares) in enumerate(histograms):
         totals = problem.first_order(Move(np.array([knob]), values[:, None])).total / problem.objective.total(REWARD)
-        totals = totals - np.outer(parts_lost(problem, bias[knob], len(totals) - 1), totals[0])
-        gain, low, high = np.array([interval(draws) for draws in totals.T]).T
+        count = len(values) if problem.spec.space.unordered[knob] else min(len(values), _EXACT_POINTS)
+        exact, draws = np.linspace(0, len(values) - 1, count).round().astype(int), len(totals) - 1
+        rest = [_if_all_ran(problem, knob, values[at]) - totals[0, at] for at in exact]
+        totals = totals + np.interp(np.arange(len(values)), exact, rest)
+        totals -= np.outer(parts_lost(problem, bias[knob], draws), totals[0])
+        gain, low, high = np.array([interval(column) for column in totals.T]).T
         found.append(Curve(values, gain, low, high, shares))
     return found

@@ -15,6 +15,7 @@ from trimtab.tune.models.additive.whitened import WhitenedRows
 from trimtab.tune.models.panel.context import CONSTANT, FEW_UNITS, UnitContext
 from trimtab.tune.models.panel.outcome import ScoredMeasure
 from trimtab.tune.models.panel.panel import BlockBatch, Panel
+from trimtab.tune.models.panel.switchback import switchback_p_values
 
 _WORTH_A_LOOK = 0.2  # the p-value under which more than plain curves are tried
 
@@ -44,6 +45,19 @@ class Pilot:
     @property
     def promising(self) -> bool:
         return self.p_value < _WORTH_A_LOOK
+
+
+def _with_switchbacks(
+    panel: Panel, measure: ScoredMeasure, p_value: float, by_knob: Float[np.ndarray, " knobs"]
+) -> tuple[float, Float[np.ndarray, " knobs"]]:
+    """A knob that follows the calendar has a second test, and Bonferroni's correction allows for that."""
+    found = switchback_p_values(panel, measure.scores)
+    if not (tested := ~np.isnan(found)).any():
+        return p_value, by_knob
+    by_knob, knobs = by_knob.copy(), panel.layout.knob[panel.layout.lines[tested]]
+    by_knob[knobs] *= 2
+    np.minimum.at(by_knob, knobs, 2 * np.bincount(knobs)[knobs] * found[tested])
+    return min(2 * p_value, 2 * tested.sum() * found[tested].min(), 1.0), by_knob.clip(max=1)
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ class MeasureFit:
         strength = np.bincount(layout.knob[model.features()[:, 0]], sizes, len(layout.bases)) + 1e-6 * variance
         by_day, drift = np.full((2, len(panel.days)), np.nan), model.rows.drift(model.weights)
         by_day[:, batch.day] = model.residual(), model.rows.plain_target - drift + drift.mean()
-        tests = sign_flip_test(model, self.seed)
+        tests = _with_switchbacks(panel, self.measure, *sign_flip_test(model, self.seed))
         return Pilot(*tests, resolution, strength, model.covariance, model.nuisance, variance, *by_day)
 
     def effect(self, pilot: Pilot, used: Bool[np.ndarray, " days"] | bool = True) -> Effect:

@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtr
 
 from trimtab.tune.models.additive.regression import Regression
 from trimtab.tune.models.panel.columns import NEAR, OWN
+from trimtab.tune.models.panel.panel import BlockBatch
 from trimtab.tune.spec.method import Method
 
 _FLIPS = 599
-_LEAST_BLOCKS = 20
+_LEAST_BLOCKS, _FEWEST_SLOPES = 20, 4
 _TESTED_CURVES = 3  # of each knob: finer ones would only dilute the test
 
 
@@ -53,6 +54,16 @@ def p_value(groups: Iterable[Float[np.ndarray, "blocks scores"]], signs: Float[n
     return float(as_strong / len(signs) if as_strong > 1 else min(1 / len(signs), count * ndtr(-strongest[0])))
 
 
+def _few_blocks_p_value(batch: BlockBatch, knob: np.ndarray, residual: np.ndarray) -> float:
+    """Student's test of the blocks' own slopes, which holds for a few unlike blocks (Ibragimov and Müller)."""
+    within = batch.within(np.column_stack([knob, residual]))
+    square, product = batch.block_sum(within * within[:, :1]).T
+    slopes = product[square > 1e-6] / square[square > 1e-6]
+    if len(slopes) < _FEWEST_SLOPES or not slopes.std():
+        return 1.0
+    return float(2 * stdtr(len(slopes) - 1, -abs(slopes.mean()) / slopes.std(ddof=1) * np.sqrt(len(slopes))))
+
+
 def sign_flip_test(model: Regression, seed: int) -> tuple[float, Float[np.ndarray, " knobs"]]:
     """Test the knobs together, then each with the others' fitted curves taken out."""
     rows, panel, layout, batch = model.rows, model.panel, model.panel.layout, model.batch
@@ -87,9 +98,17 @@ def sign_flip_test(model: Regression, seed: int) -> tuple[float, Float[np.ndarra
 
     owner = np.r_[np.full(len(rows.kind), -1), layout.knob[model.features()[:, 0]]]
     partial = [rows.residual(model.active, model.weights * (owner != index)) for index in knobs]
-    target, *partial = cleaned(np.column_stack([rows.plain_target, *partial])).T
+    target, *white = cleaned(np.column_stack([rows.plain_target, *partial])).T
     # What neighbours feel is left out here, since neighbours' noise is not independent.
     together = [group for mine in (own, *(own & (knob == index) for index in knobs)) for group in groups(target, mine)]
-    return p_value(together, signs), np.array(
-        [p_value(groups(partial[index], knob == index), signs) for index in knobs]
-    )
+    overall = p_value(together, signs)
+    by_knob = np.array([p_value(groups(white[index], knob == index), signs) for index in knobs])
+    if batch is model.batch:
+        return overall, by_knob
+    # Whitening leaves little of a knob that changes slowly. Bonferroni's correction allows for this second test.
+    slow, by_knob = np.ones(len(by_knob)), 2 * by_knob
+    for column in layout.lines:
+        index, values = layout.knob[column], panel.columns[batch.day, column]
+        slow[index] = min(slow[index], _few_blocks_p_value(model.batch, values, partial[index]))
+    slow *= 2 * np.bincount(layout.knob[layout.lines], minlength=len(slow)).clip(1)
+    return min(2 * overall, len(slow) * slow.min(), 1.0), np.minimum(by_knob, slow).clip(max=1)

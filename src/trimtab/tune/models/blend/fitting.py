@@ -19,10 +19,12 @@ from trimtab.tune.models.panel.balance import is_balanced
 from trimtab.tune.models.panel.basis import knob_bases
 from trimtab.tune.models.panel.columns import RHYTHM, ColumnLayout
 from trimtab.tune.models.panel.context import MANY_UNITS, fit_context
+from trimtab.tune.models.panel.counter_roles import ruled_knobs, with_counter_roles
 from trimtab.tune.models.panel.graph import Graph
 from trimtab.tune.models.panel.outcome import LinkFunction, ScoredMeasure, fit_link
-from trimtab.tune.models.panel.panel import Panel, PanelRecipe, counter_scores, with_steady_counters
+from trimtab.tune.models.panel.panel import Panel, PanelRecipe, counter_scores
 from trimtab.tune.models.panel.unit_days import DAY, group_mean, unit_days
+from trimtab.tune.spec.schema import Spec
 
 _MOST_FEATURES = 900  # of the reward's model, whose cost grows with their square. Other measures get half
 _LEAST_CHANGES = 4
@@ -43,6 +45,7 @@ class Preparation:
     pilots: dict[int, Pilot]
     network: GatedNetwork | None
     fold: Int[np.ndarray, " days"]
+    notes: list[str]
 
 
 def _recipe(data: Dataset) -> tuple[PanelRecipe, int]:
@@ -56,13 +59,13 @@ def _recipe(data: Dataset) -> tuple[PanelRecipe, int]:
     layout = ColumnLayout(bases, None if alone else Graph.fit(log, spec.static))
     static, measured = [] if "context" in without else spec.static, not cross_sectional and "context" not in without
     context = fit_context(log, days, bases, static, measured)
-    return PanelRecipe(layout, context, cross_sectional, np.empty(0, int)), changes
+    return PanelRecipe(layout, context, cross_sectional, np.empty(0, int), np.empty(0, int)), changes
 
 
 def _fits(data: Dataset, recipe: PanelRecipe, panel: Panel) -> dict[int, MeasureFit]:
     spec, days, units = data.spec, panel.days, len(data.log.units)
     kinds = {CURVE, SPILL, CLASH} | (set() if "pairs" in spec.method.without else {PAIR})
-    if np.median(days.length) < DAY / 3 and np.ptp(days.time) > 2 * DAY and panel.is_hourly:
+    if np.median(days.length) < DAY / 3 and panel.is_hourly:
         kinds.add(HOURLY)
     whole = Complexity(frozenset(kinds), _MOST_FEATURES, 3, "own_response" not in spec.method.without)
     lesser, fits = replace(whole, most_features=_MOST_FEATURES // 2, rounds=2), {}
@@ -86,7 +89,9 @@ def _contrasts(fits: dict[int, MeasureFit], pilots: dict[int, Pilot], fold: np.n
     whitener = Whitener(covariance, panel, batch, reward.measure.amount)
     whitener.downweight(pilot.residual[batch.day])
     measures = [m for m in range(panel.days.value.shape[1]) if m in pilots and pilots[m].promising]
-    counters = counter_scores(panel.days, np.setdiff1d(np.arange(panel.days.counters.shape[1]), panel.controls))
+    counters = counter_scores(
+        panel.days, np.setdiff1d(np.arange(panel.days.counters.shape[1]), np.r_[panel.controls, panel.causes])
+    )
     counters -= group_mean(counters, panel.period, panel.period.max() + 1)[panel.period]
     targets = np.column_stack([*(pilots[m].adjusted for m in measures), counters])
     facts = np.r_[: context.facts, len(context.kind) : panel.context.shape[1]]
@@ -99,13 +104,34 @@ def _out_of_fold(network: GatedNetwork, panel: Panel, fold: np.ndarray) -> Float
     return np.einsum("dkm,dk->dm", predicted, unseen / unseen.sum(axis=1, keepdims=True))
 
 
+def _notes(spec: Spec, panel: Panel, varied: np.ndarray, ruled: dict[int, int]) -> list[str]:
+    knobs, notes = spec.space.names, []
+    if still := [name for knob, name in enumerate(knobs) if knob not in varied]:
+        notes.append(
+            "These knobs never varied within a unit, so the log cannot show what they do: "
+            f"{', '.join(still)}. `trimtab tune explore` varies them safely."
+        )
+    if found := [
+        name for at, name in enumerate(spec.counters) if at in panel.causes and name not in spec.counter_roles
+    ]:
+        notes.append(
+            f"The settings seem to follow {', '.join(found)}, so the fit adjusts for that. If it is the knobs that "
+            "move it, say so in [counter_roles]."
+        )
+    return notes + [
+        f"{knobs[knob]} is set by {spec.counters[cause]}, so the log cannot show what another value would do at the "
+        "same level of that. It keeps its values."
+        for knob, cause in ruled.items()
+    ]
+
+
 def prepare(data: Dataset) -> Preparation:
     (recipe, changes), days, method = _recipe(data), data.derive(unit_days), data.spec.method
     starts = days.starts_run()
     hold = float(np.median(np.bincount(np.cumsum(starts) - 1, days.length)))
     steps = np.diff(days.settings, axis=0) != 0
     varied = np.flatnonzero((steps if recipe.cross_sectional else steps[np.diff(days.unit) == 0]).any(axis=0))
-    nothing = Preparation(recipe, varied, hold, {}, {}, None, np.zeros(len(days), int))
+    nothing = Preparation(recipe, varied, hold, {}, {}, None, np.zeros(len(days), int), [])
     if not len(varied) or not (recipe.cross_sectional or changes >= _LEAST_CHANGES):
         return nothing
     panel = recipe.lay_out(data)
@@ -115,8 +141,9 @@ def prepare(data: Dataset) -> Preparation:
         and not is_balanced(panel, data.spec.space.profiles is None)
     ):
         return nothing
-    panel = panel if "steady_counters" in method.without else with_steady_counters(panel)
-    recipe, fits = replace(recipe, controls=panel.controls), _fits(data, recipe, panel)
+    panel = with_counter_roles(panel, data.spec)
+    ruled = ruled_knobs(panel)
+    recipe, fits = replace(recipe, controls=panel.controls, causes=panel.causes), _fits(data, recipe, panel)
     pilots = dict(
         zip(fits, side_by_side(MeasureFit.pilot, list(fits.values()), data.executor, _MOST_AT_ONCE), strict=True)
     )
@@ -131,7 +158,8 @@ def prepare(data: Dataset) -> Preparation:
             fit = fits[measure]
             complexity = replace(fit.complexity, term_kinds=fit.complexity.term_kinds | {STACKED})
             fits[measure] = replace(fit, panel=fit.panel.with_stacked(values), complexity=complexity)
-    return Preparation(recipe, varied, hold, fits, pilots, network, fold)
+    notes = _notes(data.spec, panel, varied, ruled)
+    return Preparation(recipe, np.setdiff1d(varied, list(ruled)).astype(int), hold, fits, pilots, network, fold, notes)
 
 
 def _fit_effect(task: tuple[MeasureFit, Pilot, np.ndarray | None]) -> Any:

@@ -30,6 +30,7 @@ class Blend:
     varied: Int[np.ndarray, " varied"]  # the knobs whose effect the log can show
     calibration: Calibration  # of the reward
     usual_hold: float
+    notes: list[str]
 
     @classmethod
     def fit(cls, data: Dataset) -> "Blend":
@@ -38,7 +39,15 @@ class Blend:
 
         prepared = data.derive(prepare)
         effects, calibration = fit_effects(data, prepared)
-        return cls(prepared.recipe, effects, prepared.network, prepared.varied, calibration, prepared.usual_hold)
+        return cls(
+            prepared.recipe,
+            effects,
+            prepared.network,
+            prepared.varied,
+            calibration,
+            prepared.usual_hold,
+            prepared.notes,
+        )
 
     @property
     def histograms(self) -> list[Histogram]:
@@ -55,7 +64,7 @@ class Blend:
     def respond(self, data: Dataset, hold_seconds: int | None) -> Response | str:
         if not self.effects:
             return _TOO_FEW_CHANGES + _UNBALANCED * self.recipe.cross_sectional
-        panel = self.recipe.lay_out(data)
-        return BlendResponse(
-            data, panel, self.effects, self.network, self.calibration, self.varied, hold_seconds or self.usual_hold
-        )
+        panel, hold = self.recipe.lay_out(data), hold_seconds or self.usual_hold
+        response = BlendResponse(data, panel, self.effects, self.network, self.calibration, self.varied, hold)
+        response.notes += self.notes
+        return response

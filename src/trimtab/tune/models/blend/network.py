@@ -73,6 +73,7 @@ class GatedNetwork:
     receiver: Perceptron
     sender: Perceptron | None
     by_heard: Float[np.ndarray, "members kinds*messages 2*width"] | None
+    whole: bool = True  # false for one that learned only what the curves miss, as in models of format 1
 
     def _split(self, columns: np.ndarray, moved: np.ndarray, options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inside = np.isin(self.inputs, moved)

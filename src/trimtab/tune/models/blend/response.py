@@ -89,11 +89,6 @@ class BlendResponse(Response):
             )
         elif spec.space.profiles is None and len(idle := names[~self.movable & ~unvaried]):
             notes.append(f"The log shows no effect of these knobs, so they keep their values: {', '.join(idle)}.")
-        if unvaried.any():
-            notes.append(
-                f"These knobs never varied within a unit, so the log cannot show what they do: "
-                f"{', '.join(names[unvaried])}. `trimtab tune explore` varies them safely."
-            )
         return notes
 
     def _own_columns(self, settings: Settings) -> Float[np.ndarray, "units columns"]:
@@ -137,7 +132,7 @@ class BlendResponse(Response):
         learned, scores = self._learned(inputs := self._inputs(settings)), {}
         for m, each in self.effects.items():
             scores[m] = (each.score(inputs.columns, draws)[:, None] + self._stacked(m, learned, draws))[:, 0]
-            if m in self._output and draws != MEAN:
+            if self.network and self.network.whole and m in self._output and draws != MEAN:
                 # The network alone is another opinion, and lies two standard deviations from the blend.
                 alone = learned[:, 0, :, self._output[m]].mean(axis=1, keepdims=True)
                 scores[m] += (alone - scores[m][:, MEAN]) * even_normals(DRAWS, "families") / 2

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from trimtab.tune.models.dataset import Dataset
-from trimtab.tune.models.panel.columns import NEAR, RHYTHM, ColumnLayout
+from trimtab.tune.models.panel.columns import RHYTHM, ColumnLayout
 from trimtab.tune.models.panel.context import PLAIN, UnitContext
 from trimtab.tune.models.panel.graph import GIVEN
 from trimtab.tune.models.panel.unit_days import DAY, UnitDays, group_mean, unit_days
@@ -21,6 +21,8 @@ _MOST_PERIODS = 150
 _UNITS_AN_ADJUSTER = 5  # in a comparison of units with each other
 _ROUND_THE_CLOCK = 0.1  # the standard deviation of the time of day's cosine, from which unit-days differ in it
 _LOG_OFFSET = 0.02  # of a counter's mean, so that its zeros have a logarithm
+_KNOTS = 6  # of a cause's spline
+_LEAST_TURNS, _LEAST_STEP = 4, 0.25  # of a knob that alternates; the step is in its standard deviations
 BATCH = 36_000  # unit-days
 FREE, PERIOD, DRIFT = range(3)
 
@@ -70,6 +72,7 @@ class Panel:
     block: Int[np.ndarray, " days"]
     cross_sectional: bool  # no unit changed enough, so units are compared with each other
     controls: Int[np.ndarray, " counters"]  # counters that the knobs do not move
+    causes: Int[np.ndarray, " counters"]  # counters that move the knobs
     has_days: bool
 
     @property
@@ -79,7 +82,8 @@ class Panel:
 
     @property
     def is_hourly(self) -> bool:
-        return bool(self.days.rhythm.std(axis=0).max() > _ROUND_THE_CLOCK)
+        """In less than two days, the time of day cannot be told from drift."""
+        return bool(self.days.rhythm.std(axis=0).max() > _ROUND_THE_CLOCK and np.ptp(self.days.time) > 2 * DAY)
 
     def with_stacked(self, predicted: Float[np.ndarray, " days"]) -> "Panel":
         columns = self.columns.copy()
@@ -121,23 +125,38 @@ class Panel:
         return batches
 
     @cached_property
-    def _backdrop(self) -> tuple[Float[np.ndarray, "days rhythms"], Float[np.ndarray, "days counters"]]:
+    def backdrop(self) -> tuple[Float[np.ndarray, "days rhythms"], Float[np.ndarray, "days counters"]]:
         days = self.days
         trend = (days.time - days.time.mean()) / max(days.time.std(), 1)
+        if not np.ptp(days.unit) and all(alternates(knob) for knob in days.settings.T if np.ptp(knob)):
+            trend *= 0  # one unit's nested sweep is a straight line in time, and the noise model allows for drift
         weekend = (days.time // DAY + 3) % 7 >= 5
         rhythms = [trend, weekend - 2 / 7, *([days.rhythm] if self.is_hourly else [])]
         return np.column_stack(rhythms).astype(np.float32), counter_scores(days, self.controls).astype(np.float32)
 
+    @cached_property
+    def _cause_splines(self) -> Float[np.ndarray, "days columns"]:
+        """Any bend that is left out here would be credited to the knobs that follow the cause."""
+        scores = counter_scores(self.days, self.causes)
+        knots = np.quantile(scores, np.arange(_KNOTS) / _KNOTS, axis=0) if len(self.causes) else np.empty((0, 0))
+        return (scores[:, None] - knots).clip(0).reshape(len(scores), -1).astype(np.float32)
+
     def nuisance(self, batch: BlockBatch) -> tuple[Float[np.ndarray, "rows nuisance"], Int[np.ndarray, " nuisance"]]:
         """What moves a measure apart from the knobs, and each column's kind. Days differ for everyone."""
         rows, facts = batch.day, self.adjusters if self.cross_sectional else 1
-        (rhythms, counters), context = (part[rows] for part in self._backdrop), self.context[batch.unit, 1 : self.plain]
-        free = [self.context[batch.unit, :facts], rhythms, counters, counters**2]
+        (rhythms, counters), context = (part[rows] for part in self.backdrop), self.context[batch.unit, 1 : self.plain]
+        free = [self.context[batch.unit, :facts], rhythms, counters, counters**2, self._cause_splines[rows]]
         periods = self.period[rows, None] == np.arange(self.period.max() + 1)
         parts = [np.hstack(free), periods, np.hstack([rhythm[:, None] * context for rhythm in rhythms.T[:4]])]
         kind = np.repeat([FREE, PERIOD, DRIFT], [part.shape[1] for part in parts])
         used = slice(None if self.has_days else 1)
         return np.hstack(parts, dtype=np.float32)[:, used], kind[used]
+
+
+def alternates(series: Float[np.ndarray, " periods"]) -> bool:
+    """Whether it turns often enough that no drift could pass for its effect."""
+    steps = np.diff(series)
+    return len(np.flatnonzero(np.diff(np.sign(steps[np.abs(steps) > _LEAST_STEP * series.std()])))) >= _LEAST_TURNS
 
 
 def counter_scores(days: UnitDays, counters: np.ndarray) -> Float[np.ndarray, "days counters"]:
@@ -161,7 +180,11 @@ def _blocks(days: UnitDays) -> np.ndarray:
     run = np.cumsum(days.starts_run()) - 1
     starts = np.diff(days.unit, prepend=-1) != 0
     if starts.sum() < _LEAST_BLOCKS / 2:
-        starts |= np.diff((run - run[first]) // max(_LEAST_RUNS, (run[-1] + 1) // _LEAST_BLOCKS), prepend=0) != 0
+        # Even the slowest knob, such as the outer one of a nested sweep, must change a few times within a block.
+        changes = (np.diff(days.settings, axis=0)[np.diff(days.unit) == 0] != 0).sum(axis=0)
+        slowest = changes[changes > 0].min(initial=run[-1] + 1)
+        runs = max(_LEAST_RUNS * (run[-1] + 1) // slowest, (run[-1] + 1) // _LEAST_BLOCKS)
+        starts |= np.diff((run - run[first]) // runs, prepend=0) != 0
     stretch = np.cumsum(starts) - 1
     size, place = np.bincount(stretch)[stretch], np.arange(len(days)) - np.searchsorted(stretch, stretch)
     starts |= np.diff(place * -(-size // _LONGEST_BLOCK) // size, prepend=0) != 0
@@ -169,7 +192,9 @@ def _blocks(days: UnitDays) -> np.ndarray:
 
 
 def _periods(days: UnitDays) -> np.ndarray:
-    """Days, or hours where settings change within the day."""
+    """Days, or hours where settings change within the day. One unit has no others to show what a period did."""
+    if not np.ptp(days.unit):
+        return np.zeros(len(days), int)
     width = DAY if np.median(days.length) > DAY / 3 else max(np.median(days.length), 1)
     period = np.unique(days.time // width, return_inverse=True)[1]
     return period // -(-(period.max() + 1) // _MOST_PERIODS)
@@ -183,6 +208,7 @@ class PanelRecipe:
     context: UnitContext
     cross_sectional: bool
     controls: Int[np.ndarray, " counters"]
+    causes: Int[np.ndarray, " counters"]
 
     def lay_out(self, data: Dataset) -> Panel:
         log, days, layout = data.log, data.derive(unit_days), self.layout
@@ -192,32 +218,7 @@ class PanelRecipe:
         links = layout.graph.links(log) if layout.graph else []
         if links:
             context = np.hstack([context, links[GIVEN] @ context[:, 1 : self.context.facts]])
-        structure = links, columns, _periods(days), _blocks(days), self.cross_sectional, self.controls
+        structure = links, columns, _periods(days), _blocks(days), self.cross_sectional, self.controls, self.causes
         panel = Panel(days, layout, context, plain, *structure, "days" not in data.spec.method.without)
         columns[:, layout.all_near] = panel.heard(columns[:, layout.broad])
         return panel
-
-
-def with_steady_counters(panel: Panel) -> Panel:
-    """Find the counters that no knob moves. They explain noise; any other would take the knobs' credit."""
-    if panel.cross_sectional or not panel.days.counters.shape[1]:
-        return panel
-    batch, layout = panel.batches(np.ones(len(panel.days), bool))[0], panel.layout
-    nuisance, kind = panel.nuisance(batch)
-    nuisance = batch.within(nuisance[:, (kind == FREE) | (kind == PERIOD)])
-    knobs = panel.columns[batch.day][
-        :, np.r_[layout.broad, np.flatnonzero((layout.role == NEAR) & (layout.order == 0))]
-    ]
-    counters = counter_scores(panel.days, np.arange(panel.days.counters.shape[1]))[batch.day]
-    both = batch.within(np.hstack([knobs, counters]))
-    both -= nuisance @ np.linalg.lstsq(nuisance.T @ nuisance, nuisance.T @ both, rcond=1e-9)[0]
-    knobs, counters = np.hsplit(both, [knobs.shape[1]])
-    fitted, _, rank, _ = np.linalg.lstsq(knobs.T @ knobs, knobs.T @ counters, rcond=1e-9)
-    explained, total = ((knobs @ fitted) ** 2).sum(axis=0), (counters**2).sum(axis=0)
-    spare = len(counters) - batch.blocks - nuisance.shape[1] - rank
-    if spare < 10 * rank or not rank:
-        return panel
-    noise = (total - explained) / spare
-    single = ((knobs.T @ counters) ** 2 / np.maximum((knobs**2).sum(axis=0), 1e-9)[:, None]).max(axis=0)
-    controls = (explained < noise * (rank + 2.5 * np.sqrt(2 * rank))) & (single < 3.4**2 * noise)
-    return replace(panel, controls=np.flatnonzero(controls))
