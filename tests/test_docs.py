@@ -1,8 +1,12 @@
 """The examples of the manual run as they are written."""
 
 import json
+import shutil
+from pathlib import Path
 
 import polars as pl
+
+from trimtab.track import Tracker
 
 
 def test_the_readme(run_page, cli, tmp_path):
@@ -22,3 +26,9 @@ def test_tune_a_fleet(run_page, tmp_path):
 def test_steer_load_with_tariffs(run_page, tmp_path):
     assert "Readings: 48 new" in run_page("docs/track.md")
     assert json.loads((tmp_path / "demo/trial/summary.json").read_text())["runs"] == 10
+
+
+def test_backing_up_a_state(run_page, tmp_path):
+    shutil.copy(Path(__file__).parent / "track/ledger/fixtures/state-1.sqlite", tmp_path / "state.db")
+    run_page("docs/files.md")
+    assert Tracker.open(tmp_path / "backup.db").ledger().equals(Tracker.open(tmp_path / "state.db").ledger())

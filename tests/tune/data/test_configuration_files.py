@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import tomllib
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -199,3 +201,17 @@ def test_objects_must_suit_the_format():
         written(*network(LTE, format="raml"))
     files, [note] = write_changes({"changes": BOTH}, *network("EUtranCellFDD={cell}"), 0)
     assert not files and "must begin with SubNetwork" in note
+
+
+def test_the_examples_of_the_manual_write_their_formats():
+    page, facts = (Path(__file__).parents[3] / "docs/vendors.md").read_text(), {"antenna": "2", "local_id": "1"}
+    keys = {"unit": "cell", "time": "time", "reward": {"column": "rate"}, "knobs": {"QRXLEVMIN": {"values": [40]}}}
+    fleet = Fleet(["A"], pl.DataFrame({"cell": ["A"], "site": "7", **facts}), np.zeros((1, 1)), None)
+    examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    bulk, raml, mml = (
+        written(load_spec(keys | tomllib.loads(each)), fleet, [(0, name, "40")])
+        for each, name in zip(examples, ["tilt", "QRXLEVMIN", "QRXLEVMIN"], strict=True)
+    )
+    assert etree.fromstring(bulk).findtext(".//{*}AntennaFunction/*/{*}retTiltValue") == "40"
+    assert b'distName="PLMN-PLMN/MRBTS-7/LNBTS-7/LNCEL-1"' in raml
+    assert b"MOD CELLRESEL:LOCALCELLID=1,QRXLEVMIN=40;{7}" in mml

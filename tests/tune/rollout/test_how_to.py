@@ -16,6 +16,8 @@ def test_from_exports_to_a_rollout(run_page, tmp_path):
     result = json.loads((tmp_path / "verdict/summary.json").read_text())
     assert (result["days"], result["off_setting"]) == (7, [])
     assert result["gain_low"] > 0 and result["verdict"] != "roll back"
+    assert json.loads((tmp_path / "assessed/summary.json").read_text())["verdict"] == "helped"
+    assert 0 < json.loads((tmp_path / "what-if/summary.json").read_text())["changed"] <= 2
     tried, rest, undone = (
         pl.read_csv(tmp_path / name, infer_schema=False)
         for name in ("trial-changes/changes.csv", "rollout/changes.csv", "rollout/rollback.csv")
