@@ -272,3 +272,11 @@ def test_units_that_serve_fewer_users_lack_no_data(network):
     fewer = pl.col("users") * pl.when(pl.col("unit") < "U20").then(0.25).otherwise(1)
     fleet.run(fleet.step(0.5).table, lambda day: day.with_columns(fewer))
     assert fleet.step().summary["action"] == "step"
+
+
+def test_with_no_control_a_quiet_weekend_is_no_harm(network):
+    fleet = network()
+    fleet.nights(1, 1)  # from Monday to Friday
+    fleet.run(fleet.step().table, lambda day: day.with_columns(pl.col("users") * 0.6, pl.col("drops") * 1.3))
+    said = fleet.step().summary
+    assert said["action"] == "step" and not any("backs off" in note for note in said["notes"])

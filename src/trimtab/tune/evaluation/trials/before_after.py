@@ -40,10 +40,12 @@ def against_before(
     first_days: tuple[int, int],
     window: int,
     drift: float,
+    strictly: bool,
 ) -> EffectEstimate | None:
     """The last `window` daily means, each against the days before of its weekday, or else of its part of the week.
 
     `first_days` count from 1970 and date both series. `drift` is the relative error that no number of days removes.
+    Where no day before is alike, there is `strictly` no estimate, and otherwise a wide one.
     """
     weekdays = [(first + np.arange(len(each)) + 3) % 7 for first, each in zip(first_days, (before, since), strict=True)]
     # The last day is left out of the variance, or a sudden breach would hide itself.
@@ -57,6 +59,8 @@ def against_before(
     alike = np.where(same_day.any(axis=1, keepdims=True) & (len(was) >= 7), same_day, same_part)
     if (matched := alike.any(axis=1)).any():
         now, weights = now[matched], (alike[matched] / alike[matched].sum(axis=1, keepdims=True)).mean(axis=0)
+    elif strictly:
+        return None
     else:
         weights, drift = np.full(len(was), 1 / len(was)), np.hypot(drift, _WEEKEND_STD)
     level = float(weights @ was)

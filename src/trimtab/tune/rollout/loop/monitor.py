@@ -82,7 +82,8 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
     own = check(0, spec.reward.name, Guardrail(goal=spec.reward.goal, tolerance=_REWARD_TOLERANCE))
     breach = " and ".join(dict.fromkeys(each.name for each in [*guards, own] if each.state == "broken"))
     latest = [
-        check_guard(name, comparison.effect(at, 1), rail, _STRAIN_LEVEL) for at, (name, rail) in enumerate(rails, 1)
+        check_guard(name, comparison.effect(at, 1, strictly=True), rail, _STRAIN_LEVEL)
+        for at, (name, rail) in enumerate(rails, 1)
     ]
     strain = " and ".join(each.name for each in latest if each.state == "broken")
     old = max(0, count - WEEK)
@@ -112,13 +113,13 @@ class _Comparison:
     paths: Float[np.ndarray, "measures 2 days"]
     first_days: tuple[int, int]  # of `before` and of `paths`
 
-    def effect(self, index: int, window: int | None) -> EffectEstimate | None:
+    def effect(self, index: int, window: int | None, strictly: bool = False) -> EffectEstimate | None:
         """As a trial measures it. With no control, the days before the start stand in."""
         served = index == len(self.paths) - 1
         if self.design.planned.all():
             before, since = arm_means(self.before, self.design.planned)[index, 0], self.paths[index, 0]
             drift = _DEMAND_DRIFT if served else _DRIFT
-            return against_before(before, since, self.first_days, window or len(since), drift)
+            return against_before(before, since, self.first_days, window or len(since), drift, strictly or served)
         was, now = self._totals(index, window)
         if served:
             return total_effect(self.design, was.weighted, now.weighted)
