@@ -23,6 +23,7 @@ from trimtab.tune.spec.schema import Guardrail, Spec
 SERVED = "served weight"
 _WEEK = 7
 _LEAST_UPTAKE = 0.5  # below this, scaling the gain up to a full uptake would mostly scale up noise
+_LIKELY = 0.2  # the two-sided level of a one-sided 90% bound
 _NIGHT = 0.35  # of its rows: a unit that serves nobody for so long sleeps, which the served weight judges
 _LEAST_MISSING = 0.01  # of an arm's rows: a few screened values must not hold up a rollout
 
@@ -98,8 +99,8 @@ def decide_trial(
         # Few trials can measure a total to the default part in a hundred. That guard is there so that no gain comes
         # from shedding users, which is ruled out too where the gain is larger than the loss could be.
         if effect and guard.state == "in doubt" and "served_tolerance" not in spec.model_fields_set and days >= _WEEK:
-            surely_past = 2 * guard.worsening - guard.at_worst > guard.allowed
-            if not surely_past and guard.at_worst < effect.interval(LEVEL).low:
+            likely_past = served is not None and -served.scaled(stretch).interval(_LIKELY).high > guard.allowed
+            if not likely_past and guard.at_worst < effect.interval(LEVEL).low:
                 guard = replace(guard, state="outweighed")
         guards.append(guard)
     gain = None if effect is None else effect.interval(level)

@@ -13,9 +13,15 @@ from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.loop.state import LoopState
 from trimtab.tune.spec.schema import Spec
 
-MEMORY = 28 * DAY  # of log that is learned from: four of each weekday, and little of another season
+_MEMORY = 14, 28  # days of log that are read: two to four of each weekday, and little of another season
+_ENOUGH = 40_000  # days of units that take part; more would add to a night's time, and little to its plan
 _GROWTH = 0.2  # of the loop's days: a new fit waits for this many more, so the mean work of a night does not grow
 _LONGEST_WAIT = 7 * DAY
+
+
+def memory(state: LoopState | None) -> int:
+    """The seconds of log to read."""
+    return DAY * round(np.clip(_ENOUGH / (state.share * len(state.units) if state else 1), *_MEMORY))
 
 
 def is_due(state: LoopState, log_end: int) -> bool:

@@ -22,7 +22,7 @@ from trimtab.tune.evaluation.trials.arms import cluster, wanted_clusters
 from trimtab.tune.evaluation.trials.totals import same_values
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.rollout.loop.decide import decide
-from trimtab.tune.rollout.loop.learning import MEMORY
+from trimtab.tune.rollout.loop.learning import memory
 from trimtab.tune.rollout.loop.night import Night
 from trimtab.tune.rollout.loop.state import LoopState
 from trimtab.tune.spec.schema import Spec, load_spec
@@ -60,7 +60,7 @@ def step(
     last = LoopState.load(state) if Path(state).exists() else None
     if last and (list(last.knobs.items()), last.measures) != (list(_knobs(loaded).items()), _measures(loaded)):
         raise InputError(f"{state}: the loop began with other knobs or measures than the spec has. Start a new state.")
-    gathered = gather(log, loaded, current, expected=last.units if last else (), span=MEMORY)
+    gathered = gather(log, loaded, current, expected=last.units if last else (), span=memory(last))
     last = last.with_units(gathered.units, gathered.current) if last else _first_state(gathered, loaded, share, seed)
     # A unit that the log has lost is taken to run what it was told to.
     lost = np.isnan(gathered.current).all(axis=1, keepdims=True)
