@@ -133,6 +133,15 @@ def test_after_a_change_to_a_blank_the_setting_is_unknown(keys, rows, tmp_path):
     assert hours_of(log) == [0, 1, 2] and np.isnan(log.current[0, 0])
 
 
+def test_a_daily_row_survives_a_change_at_night(keys, rows, tmp_path):
+    changes = [("01T00", 1), ("02T02", 2), ("03T12", 3), ("04T23", 4)]
+    lines = "".join(f"A,2026-03-{when}:00,tilt,{value}\n" for when, value in changes)
+    (tmp_path / "changes.csv").write_text(f"cell,time,knob,value\n{lines}")
+    daily = rows.filter(cell="A").head(4).with_columns(time=pl.Series([f"2026-03-0{day}" for day in range(2, 6)]))
+    log = gather(daily.drop("tilt"), load_spec(keys | {"settings": {"changes": tmp_path / "changes.csv"}}))
+    assert log.rows().settings[:, 0].tolist() == [2, 3, 4]
+
+
 def test_a_change_log_may_be_empty(keys, rows, tmp_path):
     (tmp_path / "changes.csv").write_text("cell,time,knob,value\n")
     assert len(gather(rows, load_spec(keys | {"settings": {"changes": tmp_path / "changes.csv"}})).rows()) == 144

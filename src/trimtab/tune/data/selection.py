@@ -20,6 +20,7 @@ from trimtab.tune.data.screen import LogScreen
 from trimtab.tune.spec.expression import Expression
 from trimtab.tune.spec.schema import Spec
 
+_NIGHT = 4 * 3600  # at either end of a daily row: changes are made then because there is little traffic
 _MISSED_ROWS = 3  # of a daily or slower log: a weekend or a late export is no silence
 
 
@@ -54,6 +55,7 @@ class RowSelector:
 
     def __post_init__(self) -> None:
         self.screen = LogScreen(self.spec, self.name, self.units)
+        self.margin = _NIGHT * (self.period >= DAY - 3600)
         self.last_seen = np.full(len(self.units), -np.inf)  # each unit's latest reward, whatever `[rows]` picks
         self.guarded = np.zeros((len(self.units), len(self.spec.guardrails)), bool)  # has a value, or nothing to guard
         self.may_be_zero = [
@@ -65,7 +67,7 @@ class RowSelector:
         """The reward is NaN in the rows that only guards can use."""
         spec = self.spec
         unit, local = frame[UNIT].cast(pl.Int64).to_numpy(), wall_clock(time, spec.timezone)
-        settings = self._settings(frame, unit, time)
+        settings = self._settings(frame, unit, time + self.margin)
         kept, guarding = np.ones((2, len(frame)), bool)
 
         def drop(rows: np.ndarray, reason: str, for_guards: bool = True) -> None:
@@ -88,7 +90,8 @@ class RowSelector:
         if spec.rows.busy_hours:
             drop(~self._is_busy(frame, unit, local, kept), "outside the unit's busy hours", False)
         if self.history is not None:
-            drop(self.history.changed_during(unit, time, self.period), "a setting changed during the row")
+            changed = self.history.changed_during(unit, time + self.margin, self.period - 2 * self.margin)
+            drop(changed, "a setting changed during the row")
         unknown = np.isnan(settings)
         for knob in np.flatnonzero(unknown.any(axis=0)) if unknown.any() else []:
             unlisted = ", or none of its choices" if spec.space.unordered[knob] else ""
@@ -101,7 +104,7 @@ class RowSelector:
 
         for index, (_, measure) in enumerate(spec.measures):
             self._refuse(kept & (weights[:, index] < 0), frame, time, measure.weight, "A weight cannot be negative")
-        propensity = self._propensity(frame, unit, time, settings)
+        propensity = self._propensity(frame, unit, time + self.margin, settings)
         if spec.propensity:
             self._refuse(kept & (propensity <= 0), frame, time, spec.propensity, "A propensity must be above 0")
         known = (weights > 0) & ~np.isnan(values)

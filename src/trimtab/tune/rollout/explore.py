@@ -183,8 +183,10 @@ def draw_schedule(
     if still.any():
         names = listing(loaded.space.names[knob] for knob in np.flatnonzero(still))
         gathered.notes.append(f"The schedule never moves {names}. Check that the spec leaves room for a step.")
-    if gathered.period >= 23 * 3600:
-        gathered.notes.append("The log's rows are whole days. Give the changes in [settings], or use --window 00:00.")
+    if gathered.period >= 23 * 3600 and not (loaded.settings and (clock <= time(4) or clock >= time(20))):
+        gathered.notes.append(
+            "The log's rows are whole days. Give the changes in [settings] and make them at night, or at 00:00."
+        )
     return Exploration(
         loaded, gathered, drawn, [int((night + timedelta(day)).timestamp()) for day in range(days + 1)], curves
     )
