@@ -124,3 +124,11 @@ def test_a_collapse_under_a_knob_that_all_units_moved_stays_in():
 def test_a_code_that_recurs_outside_a_bounded_scale_is_found():
     for scale, code in ((np.minimum(4 * CLEAN, 100), 255), (-90 - CLEAN / 5, -1)):
         assert (SCREEN.faults(np.where(SCATTERED, code, scale), -1) == SCATTERED * Fault.CODE).all()
+
+
+def test_a_day_in_other_units_before_a_trial_is_not_put_down_to_the_old_setting():
+    units = np.repeat(np.arange(200), 24 * DAYS)
+    hours, arm = np.tile(HOUR[: 24 * DAYS], 200), units % 2 == 0
+    screen = Screen(units, hours * 3600, (arm & (hours >= 24 * 4))[:, None] * 1.0)
+    spoiled = arm & (hours // 24 == 2)
+    assert (screen.faults(np.tile(CLEAN, 5) * np.where(spoiled, 1000, 1), 1) == spoiled * Fault.OTHER_UNITS).all()

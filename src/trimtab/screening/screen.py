@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from trimtab.errors import InputError
 from trimtab.screening.fleet import FleetDays
 from trimtab.screening.scales import (
+    DAY,
     EPISODES,
     FLEET,
     JUMP,
@@ -322,21 +323,19 @@ class Screen:
 
     @cached_property
     def _ranks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each knob: the cuts between its values, each value's rank from -1 to 1, and its share of the rows."""
         assert self.settings is not None
-        ranks = []
-        for column in np.nan_to_num(self.settings[:: 1 + len(self.settings) // _SAMPLE]).T:
-            values, count = np.unique(column, return_counts=True)
-            share = count / len(column)
-            ranks.append(((values[1:] + values[:-1]) / 2, 2 * np.cumsum(share) - share - 1, share))
-        return ranks
+        return _rank_scores(self.settings)
 
     def _p_value(self, rows: np.ndarray) -> float:
         """Rank tests of location and of spread, with Bonferroni's correction: do `rows` sit at special settings?"""
         if self.settings is None or len(rows := rows[starts(self._segment[rows])]) <= EPISODES:
             return 1.0
-        scores = []
-        for (cuts, rank, share), own in zip(self._ranks, np.nan_to_num(self.settings[rows]).T, strict=True):
+        scores, ranks, segment = [], self._ranks, self._segment
+        held_for = self.time[rows] - self.time[np.searchsorted(segment, segment[rows])]
+        if np.ptp(self.time[rows]) < DAY and np.median(held_for) > DAY:
+            # One event that followed no change is compared with the other units on that day, not with other days.
+            ranks = _rank_scores(self.settings[np.isin(self.time, self.time[rows])])
+        for (cuts, rank, share), own in zip(ranks, np.nan_to_num(self.settings[rows]).T, strict=True):
             for score in (rank, rank**2):
                 if (variance := share @ (score - share @ score) ** 2) > _TINY:
                     shift = score[np.searchsorted(cuts, own)].mean() - share @ score
@@ -358,6 +357,16 @@ def _refuse_ambiguous(series: _LogSeries, stretch: np.ndarray) -> None:
 def is_code(values: np.ndarray) -> Bool[np.ndarray, " rows"]:
     """Whether each value is one that equipment writes for "no value". Ask this only of values that are out of range."""
     return np.isin(np.abs(values), _CODES) | (values == -1) | (values == -9)
+
+
+def _rank_scores(settings: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each knob: the cuts between its values, each value's rank from -1 to 1, and its share of the rows."""
+    ranks = []
+    for column in np.nan_to_num(settings[:: 1 + len(settings) // _SAMPLE]).T:
+        values, count = np.unique(column, return_counts=True)
+        share = count / len(column)
+        ranks.append(((values[1:] + values[:-1]) / 2, 2 * np.cumsum(share) - share - 1, share))
+    return ranks
 
 
 def _end_of_tail(residual: np.ndarray) -> float:

@@ -191,3 +191,11 @@ def test_an_edited_plan_never_shows_its_old_promise(planned, world, edit):
     trial = tune.draw_trial(plan.folder)
     assert promised > 0 and trial.summary["promised_gain"] is None and f"{promised:.1%}" not in trial.length
     assert (tune.export_changes(plan.folder).changes["unit"].min() >= "U30") == (edit != "moved")
+
+
+def test_a_wild_day_before_the_start_hides_no_breach(planned, world):
+    def edit(log):
+        harm = pl.when(pl.col("time") >= world.end).then(2).when(pl.col("time").dt.day() == 2).then(30).otherwise(1)
+        return log.with_columns(drops=pl.when(pl.col("arm") == "plan").then(harm).otherwise(1.0))
+
+    assert verified(planned(), 7, edit=edit, guardrails={"drops": {"goal": "min"}}).verdict != "roll out"

@@ -11,6 +11,7 @@ from trimtab.tune.data.rates import DAY
 from trimtab.tune.evaluation.trials.effects import Totals
 
 _FADING = (1.0, 0.8, 0.5, 0.2, 0.02)  # discount factors of a day's weight, from none to nearly all
+_WILDEST = 4  # times the usual day of the unit or, if that is higher, of the fleet
 _FEWEST_TO_CHOOSE = 20  # held units: with fewer, picking a discount would fit their noise
 
 
@@ -96,7 +97,8 @@ def _baseline(sums: Float[np.ndarray, "2 units spans"], held: np.ndarray) -> Tot
 
     Where settings stood still, all days count alike. Where they moved, older days only add noise.
     """
-    options = [Totals(*sums[..., :-1] @ rate ** np.arange(BASELINE_DAYS)[::-1]) for rate in _FADING]
+    days = _winsorised(sums[..., :-1])
+    options = [Totals(*days @ rate ** np.arange(BASELINE_DAYS)[::-1]) for rate in _FADING]
     known = held & (sums[1, :, -1] > 0) & (options[0].weight > 0)
     if known.sum() < _FEWEST_TO_CHOOSE:
         return options[1]
@@ -108,6 +110,16 @@ def _baseline(sums: Float[np.ndarray, "2 units spans"], held: np.ndarray) -> Tot
         return float(np.square(weight * (now - growth * was)).sum())
 
     return min(options, key=misfit)
+
+
+def _winsorised(sums: Float[np.ndarray, "2 units days"]) -> Float[np.ndarray, "2 units days"]:
+    """One wild day before the start would make any later harm look like a fall. Capping it biases neither arm."""
+    weighted, weight = sums
+    if (weighted < 0).any() or not weighted.any():
+        return sums
+    means = np.ma.divide(weighted, weight)
+    usual = np.maximum(np.ma.median(means, axis=1).filled(0), np.median(means.filled(0)[weighted > 0]))
+    return np.array([np.minimum(weighted, _WILDEST * usual[:, None] * weight), weight])
 
 
 def same_values(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
