@@ -136,7 +136,8 @@ def _ascend(problem: Problem, coordinates: list[Coordinate]) -> tuple[Settings, 
             table = np.array([value(options) for value in values], np.float32)
             table += np.moveaxis(spilled(response, settings, move, spillover), 2, 0) - table[..., :1]
             cost = costs[index] + _breach(problem, settings, start, move) + sum(each(options) for each in penalties)
-            tables.append(OptionTable(table[0] - cost, table[1:]))
+            shed = multipliers.shed(index, rises)
+            tables.append(OptionTable(table[0] - cost, table[1:], shed))
             take(index, tables[-1])
             shifts = {m: option[units, chosen[index], None] for m, option in options.items()}
         drawn = response.shifts(settings, ALL if problem.guards else MEAN)

@@ -1,10 +1,6 @@
 """Lagrange multipliers for the constraints that tie units together, by the proximal method of multipliers.
 
 With the constraints priced, each unit's best option is a choice of its own. The prices minimise the dual function.
-
-With neighbours there is one more constraint. A log shows well how many users a cell gives up or draws, and poorly how
-many of those its neighbours pick up or lose. A plan would pay for users that one knob truly sheds with users that
-another only seems to add. So each knob's loss over the fleet counts towards `served_tolerance`, and no gain does.
 """
 
 from typing import NamedTuple
@@ -13,13 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from trimtab.tune.models.dataset import SERVED
+from trimtab.tune.models.interface import Shifts
 from trimtab.tune.planning.guards import Guard
 from trimtab.tune.planning.moves import Coordinate
 from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.shedding import loss_rates, served_margin
 
 # A breach of 1% that no option mends raises its price by 10, in parts of the reward per part of the measure.
 _PROXIMAL_STEP = 1000.0
-_CREDIT = 0.5  # of the users that a unit draws with a knob, against those that other units shed with it
 _SOFT_MAXIMUM = 8  # a norm that is nearly the maximum, and smooth
 _EVALUATIONS = 25  # of the dual, for each update. The next sweep changes the problem anyway
 
@@ -29,10 +26,7 @@ class OptionTable(NamedTuple):
 
     worth: Float[np.ndarray, "units 1+options"]
     worsening: Float[np.ndarray, "guards units 1+options"]
-
-
-def _shed(lost: np.ndarray) -> np.ndarray:
-    return np.maximum(lost, _CREDIT * lost)
+    shed: Float[np.ndarray, "units 1+options"]  # the weight that it loses for the fleet, by `loss_rates`
 
 
 class Multipliers:
@@ -45,7 +39,8 @@ class Multipliers:
         served = [
             at for at, guard in enumerate(guards) if guard.measure == SERVED and problem.response.links is not None
         ]
-        self.served, shed = served[0] if served else None, len(coordinates) * len(served)
+        self.loss_rates = loss_rates(problem, coordinates) if served else []
+        shed, self.served = len(self.loss_rates), served_margin(problem) if served else 0
         covered = np.concatenate([*(guard.scope @ reward for guard in guards), np.full(shed, self.total)])
         sizes = np.concatenate(
             [*(guard.size for guard in guards), np.repeat([guards[at].size[0] for at in served], shed)]
@@ -60,11 +55,15 @@ class Multipliers:
         by_unit = [guard.scope.T @ row for guard, row in zip(self.guards, rows, strict=True)]
         self.point, self.prices = point.copy(), np.reshape(by_unit, (-1, len(self.units))).astype(np.float32)
 
+    def shed(self, index: int, rises: Shifts) -> Float[np.ndarray, "units 1+options"]:
+        """To first order, since a cell can draw only the users that are there."""
+        return -self.loss_rates[index] * self.served * rises[SERVED][..., 0] if self.loss_rates else np.empty(0)
+
     def cost(self, index: int, table: OptionTable) -> Float[np.ndarray, "units 1+options"]:
         """Of each option on a coordinate, at the present prices."""
         cost = np.zeros_like(table.worth)
-        if self.served is not None and self.shedding[index]:
-            cost += np.float32(self.shedding[index]) * _shed(table.worsening[self.served])
+        if self.loss_rates and self.shedding[index]:
+            cost += np.float32(self.shedding[index]) * table.shed
         for price, worsening in zip(self.prices, table.worsening, strict=True):
             if price.any():
                 cost += price[:, None] * worsening
@@ -78,7 +77,7 @@ class Multipliers:
         pairs = list(zip(tables, chosen, strict=True))
         added = np.array([table.worsening[:, self.units, best] for table, best in pairs], float)
         rows = [guard.scope @ row for guard, row in zip(self.guards, added.sum(axis=0), strict=True)]
-        shed = np.zeros(0) if self.served is None else _shed(added[:, self.served]).sum(axis=1)
+        shed = [table.shed[self.units, best].sum(dtype=float) for table, best in pairs if self.loss_rates]
         return sum(table.worth[self.units, best].sum(dtype=float) for table, best in pairs), np.concatenate(
             [*rows, shed]
         )

@@ -57,11 +57,13 @@ class BlendResponse(Response):
         self._calibration = calibration
 
         moved = {m: effect for m, effect in enumerate(effects) if effect and responds(effect.p_value, method)}
-        used = {m: effect for m, effect in enumerate(effects) if effect and (m != SERVED or m in moved)}
+        # Neighbours pass users round. Even where the log is too thin to prove that, a plan must not win by it.
+        believed = moved.keys() | ({SERVED} if panel.links and REWARD in moved else set())
+        used = {m: effect for m, effect in enumerate(effects) if effect and (m != SERVED or m in believed)}
         learned = network.on_days(panel).mean(axis=1) if network else np.empty(0)
         tasks = []
         for m, effect in used.items():
-            effect = effect if m in moved else effect.with_unseen_slopes(self.layout.lines, data.seed + m)
+            effect = effect if m in believed else effect.with_unseen_slopes(self.layout.lines, data.seed + m)
             tasks.append((m, effect, learned[:, self._output[m]] if m in self._output else None))
         adapted = side_by_side(partial(_adapt, panel, log.current, data.seed), tasks, data.executor)
         self.effects = dict(zip(used, adapted, strict=True))
@@ -72,7 +74,7 @@ class BlendResponse(Response):
         self.baselines = {}
         for m, each in self.effects.items():
             value = each.effect.link.from_model(each.level + self._before[m][:, 0], each.size)
-            self.baselines[m] = Baseline(value, weight[:, m], each.effect.link.logarithmic, each.size, m in moved)
+            self.baselines[m] = Baseline(value, weight[:, m], each.effect.link.logarithmic, each.size, m in believed)
         self.movable = np.zeros(len(self.layout.bases), bool)
         for effect in moved.values() if REWARD in moved else ():
             self.movable[varied] |= discoveries(effect.knob_p_values[varied], method.false_alarm)
