@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -56,3 +60,28 @@ def test_a_bad_history_leaves_no_state(world, cli, tmp_path):
     assert "history.csv" in outcome.err
     assert "kwh" in outcome.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["history.csv", "spec.toml", "state"]
+
+
+def test_a_days_commands_need_neither_jax_nor_a_home(world):
+    world.ahead(24).write_csv("periods.csv")
+    world.readings(world.now, world.now + 24).write_csv("readings.csv")
+    pl.DataFrame({"customer": ["a", "b"]}).write_csv("customers.csv")
+    commands = [
+        "forecast periods.csv --out offer.csv",
+        "decide periods.csv --out shares.csv",
+        "assign shares.csv --customers customers.csv --out tariffs.csv",
+        "export tariffs.csv --program p --scale 0.01 --out events.json",
+        "observe readings.csv",
+        "verify --out delivery",
+        "report --out report.html",
+    ]
+    script = f"""
+import sys
+from trimtab.cli import app
+app._cache_compiled_code()
+assert not any(app.run(f"track {{command}} --state state".split()) for command in {commands})
+assert "jax" not in sys.modules
+"""
+    homeless = os.environ | {"HOME": os.devnull, "XDG_CACHE_HOME": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=homeless, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

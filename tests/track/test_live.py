@@ -8,8 +8,9 @@ import pytest
 from tests.track.worlds import World, numbers
 from trimtab.errors import InputError
 from trimtab.track import Tracker
+from trimtab.track.models import arrays
 from trimtab.track.models import filter as learning
-from trimtab.track.planning import compiled
+from trimtab.track.planning import packing
 
 
 @pytest.fixture
@@ -132,10 +133,11 @@ def test_other_numbers_of_periods_compile_nothing_and_precision_is_left_alone(wo
     tracker = world.tracker()
     world.play(tracker, 1, together=1)
     world.play(tracker, 1)
-    before = compiled._decide._cache_size(), learning._absorb._cache_size()
+    compiled = arrays.jitted(packing._decide), arrays.jitted(learning._absorb)
+    before = [each._cache_size() for each in compiled]
     for count in (23, 2, 25, 100):
         tracker.observe(world.send(tracker.decide(world.ahead(count))))
-    assert (compiled._decide._cache_size(), learning._absorb._cache_size()) == before
+    assert [each._cache_size() for each in compiled] == before
     assert not jax.config.jax_enable_x64
 
 
@@ -192,3 +194,10 @@ def test_the_ledger_is_a_history_for_a_new_tracker(world):
     world.play(tracker, 8)
     again = Tracker.from_history(tracker.ledger(), world.spec | {"tariff": None})
     np.testing.assert_allclose(again.response()["effect"], tracker.response()["effect"], atol=0.02)
+
+
+@pytest.mark.parametrize(("preset", "together"), [("default", 24), ("default", 1), ("paper", 24)])
+def test_numpy_and_compiled_code_decide_alike(preset, together):
+    worlds = [World(max_dear_time=0.1, min_duration="2h", method={"opening": 40}) for _ in range(2)]
+    plain, compiled = (world.play(world.tracker(preset, 0, each), 3, together) for each, world in enumerate(worlds))
+    np.testing.assert_allclose(numbers(plain), numbers(compiled), atol=1e-8)

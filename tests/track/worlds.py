@@ -51,9 +51,11 @@ class World:
             frame = frame.join(groups, how="cross", maintain_order="left_right")
         return frame.with_columns(kwh=self.load[begin:end].ravel())
 
-    def tracker(self, preset="default", seed=0):
+    def tracker(self, preset="default", seed=0, compiled=True):
         grouped = {"group": "group", "size": "homes"} if self.groups > 1 else {}
-        return Tracker.from_history(self.history, self.spec | grouped, preset, seed)
+        tracker = Tracker.from_history(self.history, self.spec | grouped, preset, seed)
+        tracker.timeline.compiled = compiled
+        return tracker
 
     def ahead(self, count):
         return self.periods[self.now : self.now + count]

@@ -63,7 +63,7 @@ def _tariffs(staged: Path, folder: Path, seed: int) -> list[str]:
         for key in ("response_learned", "response_true")
     )
     return [
-        "Tariffs: a simulated population of homes, steered towards a smoother day.",
+        "Tariffs: a simulated population of homes, steered towards a smoother day with no rise in bills.",
         summary["verdict"],
         f"Learned effect on load: {learned}",
         f"True effect on load:    {true}",

@@ -68,7 +68,7 @@ def decide(
     from trimtab.track import Tracker
     from trimtab.track.verification.report import dear_times
 
-    tracker = Tracker.open(state)
+    tracker = Tracker.open(state, compiled=False)
     # Shares to which the user has added the load are readings.
     earlier = table_kind("table of shares", lambda row: "out_of_reach" in row and tracker.spec.load not in row)
     # The shares appear only once they are in the ledger, and enter the ledger only if they could be written.
@@ -118,7 +118,7 @@ def observe(
     """Learn from readings. They may be late, out of order, repeated or corrected."""
     from trimtab.track import Tracker
 
-    tracker = Tracker.open(state)
+    tracker = Tracker.open(state, compiled=False)
     receipt = tracker.observe(readings, trust_covariates)
     print_reading(tracker.left_out, tracker.notes)
     say(f"Readings: {receipt.new:,} new, {receipt.corrected:,} corrected, {receipt.repeated:,} already known.")
@@ -152,7 +152,7 @@ def forecast(
     from trimtab.io.tables.write import table_kind, write_csv
     from trimtab.track import Tracker
 
-    tracker = Tracker.open(state)
+    tracker = Tracker.open(state, compiled=False)
     offer, spec = tracker.forecast(periods, now, trust_covariates), tracker.spec
     write_csv(offer, out, table_kind("forecast", lambda row: "firm_reduction" in row and spec.load not in row))
     print_reading(tracker.left_out, tracker.notes)
@@ -170,7 +170,7 @@ def verify(
     """Measure what the steering delivered, against what was withheld by lot."""
     from trimtab.track import Tracker
 
-    delivery = Tracker.open(state).verify(since)
+    delivery = Tracker.open(state, compiled=False).verify(since)
     delivery.write(out)
     say(f"{delivery.verdict.text} {delivery.verdict.detail}".strip())
     _raise(delivery.summary["alarms"])
@@ -188,7 +188,7 @@ def update(
     """Change limits, prices and group sizes in place. The ledger and the budget spent are kept."""
     from trimtab.track import Tracker
 
-    changes = Tracker.open(state).update(spec, customers)
+    changes = Tracker.open(state, compiled=False).update(spec, customers)
     say("\n  ".join([f"Updated {state}.", *changes]) if changes else f"{state} has that spec already.")
 
 
@@ -207,7 +207,7 @@ def report(state: StateFile, out: Annotated[Path, typer.Option(help="The HTML fi
     """Show what the steering delivered, what customers bore, and what the tracker has learned."""
     from trimtab.track import Tracker
 
-    say(Tracker.open(state).report(out))
+    say(Tracker.open(state, compiled=False).report(out))
     say(f"Wrote {out}")
 
 

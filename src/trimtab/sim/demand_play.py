@@ -16,7 +16,7 @@ from jaxtyping import Float
 
 from trimtab.parallel import side_by_side
 from trimtab.sim.demand import DemandWorld
-from trimtab.track.models import additive, noise
+from trimtab.track.models import additive, arrays, noise
 from trimtab.track.models.filter import absorb, update
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast, forecast, rebound_response
@@ -111,7 +111,7 @@ def _truth(structure: Structure, world: tuple[Array, ...], run: _Run, step: _Ste
     variance = covariance[:, None] * (1 - fading**2)[None, :, None, None]
     baseline = step.baseline.T + jnp.outer(run.lingering * default, fading)
     edges = -anticipation[None, None, :, None] * effect[:, :, None], jnp.tile(anticipation[None], (groups, 1))
-    none = np.zeros((groups, 0, structure.tariffs)), np.zeros(groups)
+    none = 0 * edges[1], np.zeros((groups, 0, structure.tariffs)), np.zeros(groups)
     return Forecast(baseline, effect, 0 * effect, carried, impulse_response, *edges, *none, variance, 0 * variance)
 
 
@@ -139,7 +139,7 @@ def _round(
         if policy == "oracle":
             ahead = truth
             planner = structure._replace(policy="probing", holdout=False, snapback=0, anticipation=len(anticipation))
-        shares, problem, lot, _ = choose_shares(planner, model, run.state, ahead, request, standing)
+        shares, problem, lot, *_ = choose_shares(planner, model, run.state, ahead, request, standing)
         usage = (problem.usage * (shares / request.commits[:, None, None])[None]).sum(axis=(1, 3))
         balance, planned = earned.at[: len(usage)].set(problem.bank - usage), lot.planned
 
@@ -179,6 +179,7 @@ def _round(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@arrays.tracing()
 def _stretch(
     structure: Structure,
     policy: Policy,

@@ -10,6 +10,7 @@ from trimtab.errors import InputError
 from trimtab.sim.demand import lingering
 
 TARIFFS = ["Low", "Normal", "High"]
+RESPONSE = 0.022  # kWh in a period: about a tenth of the load
 
 
 def population(
@@ -44,7 +45,7 @@ def population(
         shape = 0.12 + 0.07 * peak(7.5 + 1.5 * weekend, 1.3) + (0.05 + 0.03 * weekend) * peak(13, 3)
         shape += 0.17 * peak(19 + 0.5 * (group % 3), 2.2) + 0.004 * np.logaddexp(0, 14 - temperature)
         noise = 0.008 * lingering(rng.normal(size=len(time)), 0.8)
-        load = shape + np.minimum(0.022 * keenness[group], 0.08) * side + noise
+        load = shape + np.minimum(RESPONSE * keenness[group], 0.08) * side + noise
         columns = {"time": time, "group": f"g{group + 1}", "homes": homes[group]} if groups > 1 else {"time": time}
         tariff = np.array(TARIFFS)[(1 - side).astype(int)]
         frames.append(

@@ -1,5 +1,6 @@
 """A timeline to and from its file, with the migration of format 1."""
 
+import zlib
 from sqlite3 import Connection
 
 import numpy as np
@@ -8,17 +9,17 @@ from trimtab.errors import InputError
 from trimtab.track.ledger import budgets
 from trimtab.track.ledger.periods import AIMED, PAGE, record_type
 from trimtab.track.ledger.statefile import VERSION, StateFile
-from trimtab.track.models.observing import refit
 from trimtab.track.models.setup import TrackerSetup, checkpoint_from_bytes, checkpoint_to_bytes
 from trimtab.track.models.timeline import Timeline
+from trimtab.track.observing import refit
 
 
 def load(file: StateFile, database: Connection, checkpoints: bool = True) -> Timeline:
     stored = file.read(database, checkpoints)
-    setup = TrackerSetup.from_bytes(stored.model, file.name)
     if file.version == 1:
-        return _from_version_1(setup, stored.pages, file.name)
-    timeline = Timeline(setup, setup.ledger(stored.pages), stored.roster)
+        return _from_version_1(TrackerSetup.from_bytes(stored.model, file.name), stored.pages, file.name)
+    setup = TrackerSetup.from_bytes(zlib.decompress(stored.model), file.name)
+    timeline = Timeline(setup, setup.ledger([zlib.decompress(page) for page in stored.pages]), stored.roster)
     timeline.checkpoints = {row: checkpoint_from_bytes(data, file.name) for row, data in stored.checkpoints.items()}
     return timeline
 
@@ -51,9 +52,9 @@ def store(timeline: Timeline, file: StateFile, database: Connection, whole: bool
     pages = range(-(-ledger.length // PAGE)) if everything else sorted(ledger.changed)
     file.write(
         database,
-        timeline.setup.to_bytes() if everything or "setup" in timeline.rewritten else None,
+        zlib.compress(timeline.setup.to_bytes(), 1) if everything or "setup" in timeline.rewritten else None,
         timeline.roster if everything or "roster" in timeline.rewritten else None,
-        {page: ledger.rows[page * PAGE : (page + 1) * PAGE].tobytes() for page in pages},
+        {page: zlib.compress(ledger.rows[page * PAGE : (page + 1) * PAGE].tobytes(), 1) for page in pages},
         set(states),
         set(states) if everything else timeline.unsaved,
         lambda row: checkpoint_to_bytes(states[row]),

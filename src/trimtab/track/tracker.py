@@ -21,18 +21,17 @@ from trimtab.track.data.history import read_history
 from trimtab.track.data.live import LiveReader
 from trimtab.track.ledger.periods import COUNTED, accounts
 from trimtab.track.ledger.statefile import STATE_FILE, StateFile
-from trimtab.track.models.observing import Receipt, check_covariates, enter_readings, from_meters
+from trimtab.track.models.dynamic import USUAL_DAYS
 from trimtab.track.models.response import TariffResponse, read_response
 from trimtab.track.models.setup import TrackerSetup, check_method
 from trimtab.track.models.timeline import Timeline
+from trimtab.track.observing import Receipt, check_covariates, enter_readings, from_meters
 from trimtab.track.planning.deciding import decide_periods
 from trimtab.track.planning.offer import offer_periods
 from trimtab.track.spec.schema import TrackSpec, load_spec
 from trimtab.track.updating import update_spec
 from trimtab.track.verification.delivery import Delivery, fading_alarms, verify_delivery
 from trimtab.track.verification.report import write_report
-
-USUAL_DAYS = 56  # eight whole weeks
 
 
 class Tracker:
@@ -68,14 +67,16 @@ class Tracker:
         return tracker
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], rebuild: bool = False) -> "Tracker":
+    def open(cls, path: str | os.PathLike[str], rebuild: bool = False, compiled: bool = True) -> "Tracker":
         """The tracker in a file, attached to it: each call is one transaction, and sees what others have written.
 
-        With `rebuild`, the stored checkpoints are replaced by ones worked out from the ledger.
+        With `rebuild`, the stored checkpoints are replaced by ones worked out from the ledger. With `compiled=False`,
+        small work is done in NumPy: the first call is far quicker, and later ones are slower.
         """
         file = StateFile(path)
         with file.transaction(write=rebuild) as database:
             tracker = cls(storage.load(file, database, checkpoints=not rebuild))
+            tracker.timeline.compiled = compiled
             if rebuild:
                 tracker.timeline.settle()
                 storage.store(tracker.timeline, file, database)
@@ -178,12 +179,12 @@ class Tracker:
             return outputs.response_frame(self.setup, self.learned())
 
     def learned(self) -> TariffResponse:
-        """The response as arrays, at the usual load of the last eight weeks."""
+        """The response as arrays, at the usual load of the last two weeks."""
         ledger, slots = self.timeline.ledger, self.setup.calendar.grid.per_day
         rows = np.arange(max(ledger.read_until - USUAL_DAYS * slots, 0), ledger.read_until)
         records, slot = ledger.rows[rows], self.setup.calendar.dates(rows).slot
         load = np.where(np.isnan(records["baseline"]), records["load"], records["baseline"])
-        usual = np.tile(self.setup.model.groups.typical[:, None], slots)
+        usual = self.setup.model.groups.typical.copy()
         for group, each in np.ndindex(usual.shape):
             if len(values := load[(slot == each) & ~np.isnan(load[:, group]), group]):
                 usual[group, each] = np.median(values)
@@ -209,7 +210,7 @@ class Tracker:
                 return
             with new_file(path, STATE_FILE if overwrite else None) as temporary:
                 file = StateFile(temporary)
-                file.create(self.setup.to_bytes())
+                file.create()
                 with file.transaction() as database:
                     self._store_all(file, database)
                 # SQLite would replay an earlier state's journal into the new one.
@@ -242,7 +243,8 @@ class Tracker:
             try:
                 with file.transaction(write) as database:
                     if not file.is_current(database):
-                        self.timeline = storage.load(file, database)
+                        self.timeline, compiled = storage.load(file, database), self.timeline.compiled
+                        self.timeline.compiled = compiled
                     self._writing = True
                     yield
                     if write or self.timeline.ledger.changed or self.timeline.rewritten:

@@ -1,8 +1,9 @@
+import os
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import pytest
 from tests.track.worlds import World
 from trimtab.errors import InputError
 from trimtab.track import Tracker
+from trimtab.track.ledger.statefile import _uri
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -155,3 +157,17 @@ def test_a_missing_state_is_not_created(tmp_path):
     with pytest.raises(InputError, match="track start"):
         Tracker.open(tmp_path / "state")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_address_of_a_state_on_a_windows_share_has_no_authority():
+    assert _uri(PureWindowsPath(r"\\server\share\a b#.db")) == "file:////server/share/a%20b%23.db"
+    assert _uri(PureWindowsPath(r"C:\data\state.db")) == "file:///C:/data/state.db"
+
+
+def test_a_disk_with_no_hard_links(state, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError("Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    Tracker.open(state).save(tmp_path / "copy")
+    assert Tracker.open(tmp_path / "copy").ledger().equals(Tracker.open(state).ledger())

@@ -1,9 +1,9 @@
-import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from tests.track.planning import twin
+from trimtab.track.models import arrays
 from trimtab.track.models.estimation import fit_variances
 from trimtab.track.models.fit import Structure
 from trimtab.track.models.forecast import Forecast, rebound_response
@@ -14,25 +14,23 @@ from trimtab.track.planning.request import Request
 LAYOUT = Structure("dynamic", "probing", 3, 1, False)
 
 
-@jax.jit
-def _choose(effect, noise, rebound, gap, cost):
+def _choose(_, effect, noise, rebound, gap, cost):
     count = len(gap)
     carried, impulse_response = rebound_response(rebound, 0 * rebound, count)
     form, none, every = noise[None, None] * np.ones((1, count, 1, 1)), np.zeros((1, count)), np.ones(count, bool)
-    edges = np.zeros((1, count, 0, 3)), np.zeros((1, 0)), np.zeros((1, 0, 3)), np.zeros(1)
+    edges = np.zeros((1, count, 0, 3)), *np.zeros((2, 1, 0)), np.zeros((1, 0, 3)), np.zeros(1)
     linear = none, effect[None], 0 * effect[None], carried[None], impulse_response[None]
     table, same = np.zeros((count, 1, 3)), np.eye(count, dtype=bool)
     request = Request(*[None] * len(Request._fields))._replace(free=every, leader=np.arange(count), held=table)
     loss, bank = SquaredError(gap, every * 1.0), np.zeros((1, 1))
     problem = Problem(
-        loss, every, same, jax.numpy.ones_like(table), np.ones(1), table + cost[None, None], table[None], bank
+        loss, every, same, arrays.xp.ones_like(table), np.ones(1), table + cost[None, None], table[None], bank
     )
     return descent.choose(LAYOUT, Forecast(*linear, *edges, form, form), request, problem, bank)[:, 0]
 
 
 def choose(*problem):
-    with jax.enable_x64(True):
-        return np.asarray(_choose(*problem))
+    return np.asarray(arrays.run(_choose, True, None, *problem))
 
 
 def test_one_period_is_never_worse_than_a_fine_grid_even_where_the_loss_is_not_convex():

@@ -39,3 +39,19 @@ def test_holidays_and_daylight_follow_the_clock_unless_named():
     assert (calendar().dates(rows).sun > 0).tolist() == [True, False]
     with pytest.raises(InputError, match="Narnia"):
         calendar(holidays="Narnia")
+
+
+@pytest.mark.parametrize(
+    ("alias", "zone"), [("US/Eastern", "America/New_York"), ("CET", "Europe/Brussels"), ("GB", "Europe/London")]
+)
+def test_an_alias_has_the_holidays_and_the_daylight_of_its_zone(alias, zone):
+    first, second = (calendar(clock=name, holidays=None) for name in (alias, zone))
+    assert first.place
+    assert first.holidays
+    assert (first.place, first.holidays) == (second.place, second.holidays)
+
+
+def test_regional_holidays():
+    easter_monday, august, peace_festival = (np.array([24 * day + 12]) for day in (99, 239, 219))
+    assert calendar(holidays=None).dates(np.r_[easter_monday, august]).holiday.all()
+    assert [calendar(holidays=name).dates(peace_festival).holiday[0] for name in ("DE-Augsburg", "DE")] == [True, False]

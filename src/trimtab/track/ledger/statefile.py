@@ -192,16 +192,16 @@ class StateFile:
         self.seal = self._seal()
         database.execute("UPDATE wax SET seal = ?", (self.seal,))
 
-    def create(self, model: bytes) -> None:
-        """A new file with a model and, as yet, no ledger."""
-        self._model, self._roster, self._pages, self._checkpoints = _digest(model), b"", {}, {}
+    def create(self) -> None:
+        """A new file with nothing in its tables yet."""
         try:
             with closing(sqlite3.connect(self.path)) as database, database:
+                database.execute("PRAGMA auto_vacuum = FULL")  # replaced checkpoints give their room back
                 database.execute(f"PRAGMA application_id = {APPLICATION}")
                 database.execute(f"PRAGMA user_version = {VERSION}")
                 for statement in SCHEMA:
                     database.execute(statement)
-                database.execute("INSERT INTO tracker VALUES (?)", (model,))
+                database.execute("INSERT INTO tracker VALUES ('')")
                 database.execute("INSERT INTO wax VALUES ('')")
         except sqlite3.Error as error:
             raise self._explain(error) from None

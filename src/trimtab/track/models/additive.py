@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.track.models import features
+from trimtab.track.models.arrays import stack
 from trimtab.track.models.estimation import NEVER, GroupHistory, robust_ridge
 from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
-from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure, stack
+from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.state import BEYOND_BELIEF, Belief, Exogenous, GroupView, Observation, Steering
 from trimtab.track.spec.schema import TrackMethod, TrackSpec
 
@@ -42,7 +43,7 @@ def _ridge_group(past: GroupHistory, terms: FeatureSet, method: TrackMethod) -> 
     return GroupFit(
         unit=np.array(1.0),
         knee=np.array(NEVER * (1 + np.abs(past.load).max())),
-        typical=past.load.mean(),
+        typical=past.profile(slots),
         centre=np.zeros(slots),
         white=np.full(slots, noise),
         shape=terms.shape,
@@ -88,8 +89,8 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
     return view.belief, error * ~faulty, faulty
 
 
-def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
-    return np.zeros((0, view.structure.tariffs)), np.zeros(0)
+def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array, Array]:
+    return np.zeros((0, view.structure.tariffs)), np.zeros(0), np.zeros(0)
 
 
 def strength(view: GroupView) -> tuple[Array, Array]:

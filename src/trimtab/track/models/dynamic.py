@@ -7,9 +7,10 @@ an extended Kalman filter.
 
 import numpy as np
 
+from trimtab.track.models.arrays import solve, xp
 from trimtab.track.models.dynamic_prior import BENDS, CONTROLS, MODULATION_STDS
 from trimtab.track.models.dynamic_prior import fit as fit
-from trimtab.track.models.features import SEASON, SEASON_KNOTS
+from trimtab.track.models.features import SEASON, SEASON_KNOTS, daily_harmonics
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings
 from trimtab.track.models.state import BEYOND_BELIEF, Belief, GroupView, Observation, Steering
 
@@ -20,15 +21,16 @@ LASTING, FADING = 0.9, 0.45  # what a day leaves of a coefficient of each kind, 
 SHAPE_DAYS = 20 * 365  # in which the response's terms relax to their prior; its strength has its own memory
 FATIGUE_DAYS = np.array([3.0, 21.0])  # over which exposure is remembered
 FULL_EXPOSURE = 4 / 24  # everyone, four hours a day
+STALE_STD, STALE_DAYS = 0.6, 90  # how far the strength may have moved unseen, after a season with no steering
 TREND_DAYS = 6  # over which scores of one sign add up to a trend
 DRIFT_RATE, DRIFT_DRAG = 0.4, 0.15  # a day, in the log of the drift: per unit of autocorrelation, and without any
 
 _MODULATION = slice(-CONTROLS - len(MODULATION_STDS), -CONTROLS)
+_OVERLAP = _MODULATION.start - 1
 _LEVELS = slice(_MODULATION.start, _MODULATION.start + 2)
 
 
 def covariate_drivers(smoothed: Array) -> Array:
-    xp = smoothed.__array_namespace__()
     bent = xp.sqrt(1 + (smoothed[:, ::2, None] - BENDS[None, None, :, None]) ** 2)
     return xp.concat([smoothed, bent.reshape(len(bent), 2 * len(BENDS), -1 if bent.size else 0)], axis=1)
 
@@ -38,7 +40,7 @@ def baseline(group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tu
 
     Two control variables take that up: how far its lasting part is from the usual load, and its fading part.
     """
-    xp, filtered, left = feature.__array_namespace__(), belief.means @ feature, group.decay ** len(group.centre)
+    filtered, left = belief.means @ feature, group.decay ** len(group.centre)
     parts = feature * (belief.means[-1] - belief.response @ belief.means[:-1])
     controls = [belief.usual[slot] - parts @ (left > LASTING), parts @ ((left > FADING) & (left <= LASTING))]
     gradient = xp.pad(xp.stack(controls), (len(belief.response) - CONTROLS, 0)) - filtered[:-1]
@@ -52,7 +54,7 @@ def _split(view: GroupView) -> tuple[Array, Array, Array]:
     return (
         structure.choice @ belief.response[:effects].reshape(structure.tariffs - 1, -1),
         model.lags @ belief.response[effects : effects + boxes],
-        model.edges @ belief.response[effects + boxes : _MODULATION.start],
+        model.edges @ belief.response[effects + boxes : _OVERLAP],
     )
 
 
@@ -62,7 +64,7 @@ def _sides(view: GroupView) -> Array:
 
 def _modulators(view: GroupView) -> Array:
     """By side, what the strength's terms multiply."""
-    xp, belief = view.belief.season.__array_namespace__(), view.belief
+    belief = view.belief
     return xp.concat([xp.eye(2), xp.stack([belief.season] * 2), belief.exposure[1:].T / FULL_EXPOSURE], axis=1)
 
 
@@ -73,18 +75,18 @@ def _gains(view: GroupView) -> tuple[Array, Array]:
 
 
 def _basis(view: GroupView, slots: Array, load: Array) -> Array:
-    """What a tariff's coefficients multiply, at each of these times of day."""
-    xp, hours = load.__array_namespace__(), view.model.hours
-    level = xp.full((len(slots), 1), load - view.group.typical)
+    """What a tariff's coefficients multiply, at each of these times of day. `load` is that of the first."""
+    hours = view.model.hours
+    level = xp.full((len(slots), 1), load - view.group.typical[slots[0]])
     return xp.concat([hours[slots % len(hours)] * view.group.slope(load), level], axis=1)
 
 
 def effects(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
-    xp, (gain, modulators) = load.__array_namespace__(), _gains(view)
+    (gain, modulators) = _gains(view)
     basis = _basis(view, slot + np.zeros(1, int), load)[0]
     fresh = _split(view)[0] @ basis
     direct = ((gain[:, None] * view.structure.choice)[:, :, None] * basis[None, None]).reshape(len(gain), -1)
-    echoes = xp.zeros((len(gain), view.model.lags.shape[1] + view.model.edges.shape[1]))
+    echoes = xp.zeros((len(gain), view.model.lags.shape[1] + view.model.edges.shape[1] + 1))
     return gain * fresh, xp.concat(
         [direct, echoes, fresh[:, None] * modulators, xp.zeros((len(gain), CONTROLS))], axis=1
     )
@@ -96,10 +98,12 @@ def rebound(view: GroupView) -> tuple[Array, Array]:
     return returning, view.belief.recent @ scaled.reshape(-1)
 
 
-def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
+def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array, Array]:
     coefficients, _, fraction = _split(view)
-    effect = _basis(view, slot + view.structure.offsets, load) @ (_gains(view)[0][:, None] * coefficients).T
-    return -fraction[:, None] * effect, fraction
+    effect = (
+        _basis(view, slot + np.r_[0, view.structure.offsets], load)[1:] @ (_gains(view)[0][:, None] * coefficients).T
+    )
+    return -fraction[:, None] * effect, fraction, view.belief.response[_OVERLAP] * (view.structure.offsets > 0)
 
 
 def strength(view: GroupView) -> tuple[Array, Array]:
@@ -109,11 +113,14 @@ def strength(view: GroupView) -> tuple[Array, Array]:
 
 
 def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tuple[Steering, Belief]:
-    xp, (structure, model, _, belief) = load.__array_namespace__(), view
+    structure, model, _, belief = view
     (coefficients, returning, fraction), (gain, modulators) = _split(view), _gains(view)
     moved = np.flatnonzero(structure.side)
     basis, coefficients, gain = _basis(view, slot + np.r_[0, structure.offsets], load), coefficients[moved], gain[moved]
-    rises = (xp.concat([belief.sent, seen.coming]) - seen.shares[None]).clip(min=0)[:, moved]
+    others = xp.concat([belief.sent, seen.coming])[:, moved]
+    rises = xp.maximum(others - seen.shares[None, moved], 0)
+    both = (others - rises) * (structure.offsets > 0)[:, None]
+    rises += belief.response[_OVERLAP] * both
     direct = xp.outer(seen.shares[moved], basis[0])
     net = direct - (returning @ belief.recent).reshape(direct.shape) - (fraction[:, None] * rises).T @ basis[1:]
     scaled, fresh = gain[:, None] * coefficients, (net * coefficients).sum(axis=1)
@@ -121,6 +128,7 @@ def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tu
         (gain[:, None] * net).reshape(-1),
         -(belief.recent @ scaled.reshape(-1)) @ model.lags,
         -((rises @ scaled) * basis[1:]).sum(axis=1) @ model.edges,
+        -((both @ scaled) * basis[1:]).sum(axis=1)[None] @ fraction,
         fresh @ modulators[moved],
         xp.zeros(CONTROLS),
     ]
@@ -134,7 +142,7 @@ def steering(view: GroupView, slot: Array, load: Array, seen: Observation) -> tu
 
 def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array) -> tuple[Belief, Array, Array]:
     """What is beyond belief at one time of day for days on end is a real change. If it ends, it ends at once."""
-    (modelled, raw, std), belief, xp = forecast, view.belief, seen.load.__array_namespace__()
+    (modelled, raw, std), belief = forecast, view.belief
     faulty, now = abs(raw) > BEYOND_BELIEF * std, (np.arange(len(belief.usual)) == slot) & seen.read
     error = xp.where(faulty, 0, raw.clip(-UNUSUAL * std, UNUSUAL * std))
     level = modelled + error - view.group.centre[slot] - belief.jump[slot]
@@ -152,7 +160,7 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
 def transition(view: GroupView, score: Array, information: Array) -> Belief:
     """Every coefficient relaxes towards its prior, so no covariance can grow without bound or collapse."""
     _, _, group, belief = view
-    xp, decay = belief.means.__array_namespace__(), group.decay
+    decay = group.decay
     return belief._replace(
         means=belief.means * decay[None],
         covariance=belief.covariance * xp.outer(decay, decay) + xp.diag(group.variance * (1 - decay**2)),
@@ -164,10 +172,9 @@ def next_day(view: GroupView, calendar: Array) -> Belief:
     """The strength takes a step of its random walk, and the walk's variance one of stochastic gradient ascent.
 
     With the right variance, a day's score is uncorrelated with earlier ones. With too little, they share a sign.
+    While a side is not used, its variance grows with the cube of time, as under an unknown trend.
     """
-    from jax.custom_batching import sequential_vmap
-
-    xp, (_, model, group, belief) = calendar.__array_namespace__(), view
+    _, model, group, belief = view
     settings, (score, information), (drift, trend) = Settings(*model.settings), belief.score, belief.drift
     weight = information / (1 + information)
     standard = (score / xp.sqrt(information + 1e-12)).clip(-UNUSUAL, UNUSUAL)
@@ -176,21 +183,22 @@ def next_day(view: GroupView, calendar: Array) -> Belief:
     )
     kept = xp.exp(-weight / TREND_DAYS)
 
+    today, past = belief.exposure[:1], belief.exposure[1:]
     levels, keep = np.eye(len(belief.response))[:, _LEVELS], np.exp(-1 / SHAPE_DAYS)
-    step = levels * xp.exp(drift)[None]
+    unseen = xp.where(today[0] > 0, 1, belief.unseen + (belief.unseen > 0))
+    stale = 3 * STALE_STD**2 * unseen**2 / STALE_DAYS**3 * (xp.diag(belief.response_covariance)[_LEVELS] < STALE_STD**2)
+    step = levels * (xp.exp(drift) + stale)[None]
     covariance = belief.response_covariance + step @ levels.T
     # What the baseline's filter holds of the old strength says less about the new one.
-    # Batched LAPACK calls from two threads can deadlock XLA's pool, so groups and runs are solved in turn.
-    faded = sequential_vmap(xp.linalg.solve)(covariance, step) @ belief.means[:-1][_LEVELS]
-    angle = 2 * np.pi * np.arange(SEASON_KNOTS) / SEASON_KNOTS
-    today, past = belief.exposure[:1], belief.exposure[1:]
+    faded = solve(covariance, step) @ belief.means[:-1][_LEVELS]
     return belief._replace(
         means=belief.means - xp.concat([faded, (belief.response @ faded)[None]]),
         response=group.response_mean + keep * (belief.response - group.response_mean),
         response_covariance=keep**2 * covariance + (1 - keep**2) * group.response_covariance,
-        season=np.stack([np.cos(angle), np.sin(angle)]) @ calendar[SEASON:],
+        season=daily_harmonics(SEASON_KNOTS, 1)[0].T[1:] @ calendar[SEASON:],
         exposure=xp.concat([0 * today, past + (today - past) / FATIGUE_DAYS[:, None]]),
         score=0 * belief.score,
+        unseen=unseen,
         drift=xp.stack([drift, kept * trend + xp.sqrt(1 - kept**2) * standard]),
     )
 

@@ -1,6 +1,7 @@
 """The dynamic model's hyperparameters, from the history: empirical Bayes, once, before the filter runs over it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ from jaxtyping import Float
 
 from trimtab.io.durations import seconds
 from trimtab.track.models import features
+from trimtab.track.models.arrays import stack
 from trimtab.track.models.estimation import NEVER, GroupHistory, fit_variances, robust_ridge, transform
 from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
-from trimtab.track.models.fit import GroupFit, Structure, stack
+from trimtab.track.models.fit import GroupFit, Structure
 from trimtab.track.spec.schema import DAY, TrackSpec
 
 BENDS = np.array([-2.5, -1.0, 1.0, 2.5])  # in stds of a covariate; beyond them its effect is a straight line
@@ -20,11 +22,13 @@ LINGERING_HOURS, FADING_DAYS, DRIFTING_DAYS = np.array([1.0, 3.0, 24.0]), 1.5, 3
 WANDER = 25  # the drifting shape keeps its fitted pace, but may go much further than a short history shows
 SEASONAL_DAYS = 300  # less cannot tell the season from the weather, and the drifting shape follows it anyway
 RESPONSE_CYCLES, MOST_BOXES = 4, 12  # the response's resolution: over the day, and over the lags of the rebound
-REBOUND_STD = 0.8  # anything from none to all of the moved load may return
+REBOUND_STD = 0.5  # anything from none to most of the moved load may return
 MOST_EDGES = 8  # boxes of snapback, and of anticipation
 EDGE_STD, EDGE_HOURS = 0.3, 3.0  # as a fraction of the effect, and the distance at which less is expected
+GROWTH_STD = 0.3  # of the effect's growth with load beyond the history's usual, over the effect's size
+OVERLAP_STD = 0.5  # anticipation may stop when an event begins (0), or go on for its later hours (1)
 # Of the strength: its level on each side, which then drifts; its swing over the year; fatigue over days and weeks.
-MODULATION_STDS = np.array([0.01, 0.01, 0.3, 0.3, 0.1, 0.15])
+MODULATION_STDS = np.array([0.01, 0.01, 0.4, 0.4, 0.1, 0.15])
 CONTROL_STD = 0.2  # a forecast that is off by more than a fifth of its own adjustments is rare
 AWAKE = 0.6  # the prior correlation of two tariffs' effects: those who are awake to one are awake to the others
 
@@ -37,9 +41,7 @@ def fit(spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHist
     edges = _block_diagonal(before, after)
     indirect = _indirect_prior(structure, slots, lags.shape[1], edges)
 
-    def response(fitted: float) -> tuple[np.ndarray, np.ndarray]:
-        return _response_prior(structure, slots, max(spec.method.response_size, fitted / 2), indirect)
-
+    response = partial(_response_prior, structure, slots, spec.method.response_size, indirect)
     groups = [_drifting_group(past, terms, _around(past, structure.offsets) @ edges, response) for past in pasts]
     driver = np.pad(terms.driver, (0, len(groups[0].decay) - len(terms.driver)), constant_values=features.ONE)
     return {"groups": stack(groups), "driver": driver, "hours": hours, "lags": lags, "edges": edges}
@@ -76,24 +78,25 @@ def _around(past: GroupHistory, offsets: np.ndarray) -> Float[np.ndarray, "rows 
 
 
 def _indirect_prior(structure: Structure, slots: int, boxes: int, edges: np.ndarray) -> np.ndarray:
-    """The covariance of the terms after the effects: rebound, edges, modulation and controls."""
+    """The covariance of the terms after the effects: rebound, edges and their overlap, modulation and controls."""
     box = np.arange(boxes) / max(boxes, 1)
     std = REBOUND_STD / max(boxes, 1) * np.exp(-box)
     rebound = np.outer(std, std) * np.exp(-4 * np.abs(box[:, None] - box))
     hours, width = np.abs(structure.offsets) @ edges * 24 / slots, (edges > 0).sum(axis=0) * 24 / slots
     edge_variance = EDGE_STD**2 * np.minimum(width, 1) * np.exp(-hours / EDGE_HOURS)
-    return _block_diagonal(rebound, np.diag(np.r_[edge_variance, MODULATION_STDS**2, [CONTROL_STD**2] * CONTROLS]))
+    stds = np.r_[OVERLAP_STD, MODULATION_STDS, [CONTROL_STD] * CONTROLS]
+    return _block_diagonal(rebound, np.diag(np.r_[edge_variance, stds**2]))
 
 
 def _response_prior(
-    structure: Structure, slots: int, size: float, indirect: np.ndarray
+    structure: Structure, slots: int, size: float, indirect: np.ndarray, fitted: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of the response's terms, for effects of about this size."""
+    """The mean and covariance of the response's terms, for effects of about this size, or of the `fitted` one."""
+    size = max(size, fitted / 2)
     _, cycles = features.daily_harmonics(slots, RESPONSE_CYCLES)
     side = np.delete(structure.side, structure.default)
     alike = (1 - AWAKE) * np.eye(len(side)) + AWAKE * np.outer(side, side)
-    # The last term says how the effect grows with load.
-    stds = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), 0.03]
+    stds = size * np.r_[np.where(cycles == 0, 1, 0.4 / np.maximum(cycles, 1) ** 1.5), GROWTH_STD]
     mean = np.kron(side, np.eye(len(stds))[0]) * size / 2
     return np.pad(mean, (0, len(indirect))), _block_diagonal(np.kron(alike, np.diag(stds**2)), indirect)
 
@@ -156,7 +159,7 @@ def _drifting_group(
     return GroupFit(
         unit=np.array(best.unit),
         knee=np.array(best.knee),
-        typical=past.load.mean(),
+        typical=past.profile(slots),
         centre=shape @ best.coefficients[: len(cycles)],
         white=white * roughness**2,
         shape=np.hstack(shapes),

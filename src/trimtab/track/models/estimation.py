@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from trimtab.track.models.arrays import xp
+
 NEVER = 1e9  # a knee this many units up is never reached: the scale is linear
 FITTED_DAYS = 730  # older load says little of today's customers
 CLIPPED = 6  # times the residuals' 80th percentile: about 8 stds, so only faults are clipped
@@ -20,10 +22,13 @@ class GroupHistory(NamedTuple):
     load: Float[np.ndarray, " rows"]
     push: Float[np.ndarray, " every_row"]  # the share on cheap tariffs less that on dear ones
 
+    def profile(self, slots: int) -> Float[np.ndarray, " slots"]:
+        count = np.bincount(self.slot, minlength=slots)
+        return np.where(count, np.bincount(self.slot, self.load, slots) / np.maximum(count, 1), self.load.mean())
+
 
 def transform(load: Any, unit: Any, knee: Any) -> Any:
     """The modelled scale: linear up to the knee and logarithmic above it, so that any load has a value."""
-    xp = load.__array_namespace__()
     return (xp.minimum(load, knee) + knee * xp.log(xp.maximum(load / knee, 1))) / unit
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.track.data.calendar import Calendar, Dates
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array
 from trimtab.track.models.state import Exogenous
 
@@ -20,7 +21,6 @@ DUSK = 0.06  # the sine of the sun's height over which lights come on: about 3.5
 
 def cubic_spline(distance: Array) -> Any:
     """The cubic B-spline on evenly spaced knots, at a distance from its centre in knots."""
-    xp: Any = distance.__array_namespace__()
     distance = xp.abs(distance)
     return (xp.maximum(2 - distance, 0) ** 3 - 4 * xp.maximum(1 - distance, 0) ** 3) / 6
 
@@ -59,7 +59,6 @@ def _standardise(covariates: Array, scale: Array) -> Any:
 
 def smooth(smoothed: Array, covariates: Array, scale: Array, slots: int) -> Any:
     """Buildings feel the weather with a delay. An unknown covariate keeps its last value."""
-    xp: Any = smoothed.__array_namespace__()
     latest = xp.where(xp.isnan(covariates), smoothed[0], _standardise(covariates, scale))
     return smoothed + smoothing_rates(slots) * (latest[None] - smoothed)
 
@@ -70,7 +69,7 @@ def drivers(
     smoothed: Float[Array, "rows 3 covariates"],
 ) -> Any:
     """The calendar's drivers, then the covariates', with the covariate as the fastest axis."""
-    return smoothed.__array_namespace__().concat([calendar, transform(smoothed).reshape(len(smoothed), -1)], axis=1)
+    return xp.concat([calendar, transform(smoothed).reshape(len(smoothed), -1)], axis=1)
 
 
 def history_drivers(

@@ -1,15 +1,14 @@
 """Learning from one period's reading, for any load model: a step of a two-stage extended Kalman filter."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from trimtab.track.models import features, noise
+from trimtab.track.models import arrays, features, noise
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.estimation import transform
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
@@ -21,7 +20,7 @@ CALIBRATION_RATE = 0.5  # a day, in the log of the intervals' width: they settle
 def restore(group: GroupFit, modelled: Array) -> Array:
     """The load at a modelled value."""
     linear = modelled * group.unit
-    return jnp.minimum(linear, group.knee) * jnp.exp(jnp.clip(linear / group.knee - 1, 0, 30))
+    return xp.minimum(linear, group.knee) * xp.exp(xp.clip(linear / group.knee - 1, 0, 30))
 
 
 def update(
@@ -38,11 +37,9 @@ def update(
     def next_day(group: GroupFit, belief: Belief) -> Belief:
         return kind.next_day(GroupView(structure, model, group, belief), context.calendar)
 
-    beliefs = jax.vmap(learn)(model.groups, state.beliefs, seen)
+    beliefs = arrays.vmap(learn, model.groups, state.beliefs, seen)
     slow = beliefs._replace(covariance=None)  # a branch would copy it
-    slow = jax.lax.cond(
-        context.slot == len(model.hours) - 1, jax.vmap(next_day), lambda _, same: same, model.groups, slow
-    )
+    slow = arrays.when(context.slot == len(model.hours) - 1, partial(arrays.vmap, next_day, model.groups), slow)
     return FilterState(slow._replace(covariance=beliefs.covariance), smoothed)
 
 
@@ -59,23 +56,23 @@ def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) ->
     whitened = gradient / group.slope(baseline) + baseline_gradient
     response_gain = belief.response_covariance @ whitened
     total = variance + whitened @ response_gain
-    raw = transform(jnp.where(seen.read, seen.load - shift, baseline), group.unit, group.knee) - modelled
-    std = jnp.sqrt(total + jnp.maximum(noise.excess(belief.noise, seen.shares), 0) + belief.volatility[0] * echo)
+    raw = transform(xp.where(seen.read, seen.load - shift, baseline), group.unit, group.knee) - modelled
+    std = xp.sqrt(total + xp.maximum(noise.excess(belief.noise, seen.shares), 0) + belief.volatility[0] * echo)
     belief, error, faulty = kind.robustify(view._replace(belief=belief), slot, seen, modelled, raw, std)
 
     trusted, step = seen.read & ~faulty, seen.read / variance
-    innovations = jnp.append(whitened, error + whitened @ belief.response)
+    innovations = xp.append(whitened, error + whitened @ belief.response)
     # A clipped error counts for less, so it leaves the response more open.
-    weight = trusted * jnp.where(error == raw, 1, error / raw) / total
+    weight = trusted * xp.where(error == raw, 1, error / raw) / total
     # Quantile tracking, as in adaptive conformal inference.
-    missed = (jnp.abs(seen.surprise) > NORMAL_95 * jnp.exp(belief.widening)) - 0.05
-    judged = trusted & ~jnp.isnan(seen.surprise)
+    missed = (xp.abs(seen.surprise) > NORMAL_95 * xp.exp(belief.widening)) - 0.05
+    judged = trusted & ~xp.isnan(seen.surprise)
     belief = belief._replace(
-        means=belief.means + jnp.outer(innovations, gain * step),
-        covariance=belief.covariance - jnp.outer(gain, gain) * step,
+        means=belief.means + xp.outer(innovations, gain * step),
+        covariance=belief.covariance - xp.outer(gain, gain) * step,
         response=belief.response + response_gain * (trusted * error / total),
-        response_covariance=belief.response_covariance - jnp.outer(response_gain, response_gain) * weight,
-        widening=jnp.clip(belief.widening + judged * missed * CALIBRATION_RATE / slots, -2, 3),
+        response_covariance=belief.response_covariance - xp.outer(response_gain, response_gain) * weight,
+        widening=xp.clip(belief.widening + judged * missed * CALIBRATION_RATE / slots, -2, 3),
         readings=belief.readings + seen.read,
     )
     if structure.learns_noise:
@@ -105,7 +102,6 @@ def context_shapes(model: LoadFit) -> tuple[tuple[int, ...], ...]:
     return (), (features.CALENDAR_DRIVERS,), (model.covariate_scale.shape[1],)
 
 
-@partial(jax.jit, static_argnums=0)
 def _absorb(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> FilterState:
     groups = (len(model.weight),)
 
@@ -122,21 +118,20 @@ def _absorb(structure: Structure, model: LoadFit, state: FilterState, packed: Ar
             part[0] for part in unpack(packed[row][None], shapes)
         )
         context = Exogenous(slot.astype(int), calendar, covariates)
-        return update(structure, model, state, context, Observation(shares, coming, load, ~jnp.isnan(load), surprise))
+        return update(structure, model, state, context, Observation(shares, coming, load, ~xp.isnan(load), surprise))
 
-    return step(0, state) if len(packed) == 1 else jax.lax.fori_loop(0, packed[:, -1].sum().astype(int), step, state)
+    return step(0, state) if len(packed) == 1 else arrays.repeat(packed[:, -1].sum().astype(int), step, state)
 
 
-def absorb(structure: Structure, model: LoadFit, state: FilterState, *columns: np.ndarray) -> FilterState:
+def absorb(
+    structure: Structure, model: LoadFit, state: FilterState, *columns: np.ndarray, compiled: bool = True
+) -> FilterState:
     """The state after further periods: their contexts, shares, coming shares, load (NaN if unread) and surprise."""
-    count = len(columns[0])
-    learning = structure._replace(
-        policy="", budgeted=False, goal="track", grid=0, billed=False, windows=0, holdout=False
-    )
-    with jax.enable_x64(True):
-        return _absorb(learning, model, state, pack([*columns, np.ones((count, 1))], model))
+    packed = pack([*columns, np.ones((len(columns[0]), 1))], model)
+    return arrays.run(_absorb, compiled, _learning(structure), model, state, packed)
 
 
-def to_device(arrays: Any) -> Any:
-    with jax.enable_x64(True):
-        return jax.device_put(arrays)
+@cache
+def _learning(structure: Structure) -> Structure:
+    """Without what only the planner reads, so that a change of limits compiles no new filter."""
+    return structure._replace(policy="", budgeted=False, goal="track", grid=0, billed=False, windows=0, holdout=False)

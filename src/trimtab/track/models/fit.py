@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float, Int
 
-Array: TypeAlias = Any  # NumPy's outside compiled code, and JAX's inside
+Array: TypeAlias = Any  # NumPy's, or JAX's in compiled code
 
 
 class Structure(NamedTuple):
@@ -51,7 +51,7 @@ class GroupFit(NamedTuple):
 
     unit: Float[Array, ""]  # load is modelled in this unit,
     knee: Float[Array, ""]  # and by its logarithm above this load
-    typical: Float[Array, ""]
+    typical: Float[Array, " slots"]  # the history's mean load
     centre: Float[Array, " slots"]  # the usual modelled load at each time of day
     white: Float[Array, " slots"]  # the variance of the noise that no period shares with another
     shape: Float[Array, "slots features"]  # a feature is its shape over the day times a driver
@@ -99,10 +99,3 @@ class LoadFit(NamedTuple):
     def most_rows(self) -> int:
         """Of a request: a day, and two hours for the day on which clocks go back."""
         return len(self.hours) + -(-len(self.hours) // 12)
-
-
-def stack(parts: list[Any]) -> Any:
-    """Named tuples of arrays, joined on a new first axis."""
-    return type(parts[0])(
-        *(np.stack([np.asarray(part, float) for part in field]) for field in zip(*parts, strict=True))
-    )

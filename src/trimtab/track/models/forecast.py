@@ -1,17 +1,17 @@
 """What the state expects of the coming periods, as a function of their shares."""
 
+from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from trimtab.track.models import features, noise
+from trimtab.track.models import arrays, features, noise
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.filter import restore
-from trimtab.track.models.fit import Array, LoadFit, Structure
+from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
-from trimtab.track.models.state import Exogenous, FilterState, GroupView
+from trimtab.track.models.state import Belief, Exogenous, FilterState, GroupView
 
 
 class Forecast(NamedTuple):
@@ -24,6 +24,7 @@ class Forecast(NamedTuple):
     impulse_response: Float[Array, "groups periods periods"]  # how load moved in one period shows in each
     edge: Float[Array, "groups periods offsets tariffs"]  # per share that is on the tariff at that offset, but not now
     edge_fraction: Float[Array, "groups offsets"]  # the same, as a fraction of the effect and with its sign turned
+    overlap: Float[Array, "groups offsets"]  # the part of it that also comes of shares that are on the tariff now
     before: Float[Array, "groups snapback tariffs"]  # the shares of the last periods
     volatility: Float[Array, " groups"]  # the variance of rebound and edges, over their square
     noise: Float[Array, "groups periods tariffs tariffs"]  # Γ
@@ -40,23 +41,32 @@ class Forecast(NamedTuple):
     def rises(self, shares: Float[Array, "periods groups tariffs"]) -> Float[Array, "groups periods offsets tariffs"]:
         own, past = shares.swapaxes(0, 1), self.before.shape[1]
         ahead = self.edge.shape[2] - past
-        every = jnp.pad(jnp.concatenate([self.before, own], axis=1), ((0, 0), (0, ahead), (0, 0)))
+        every = xp.pad(xp.concatenate([self.before, own], axis=1), ((0, 0), (0, ahead), (0, 0)))
         others = every[:, np.arange(len(shares))[:, None] + np.delete(np.arange(past + ahead + 1), past)[None]]
-        return jnp.maximum(others - own[:, :, None], 0)
+        rise = xp.maximum(others - own[:, :, None], 0)
+        return rise + self.overlap[:, None, :, None] * (others - rise)
 
-    def linearised(self, structure: Structure, shares: Array, active: Array) -> "Forecast":
-        """A forecast whose linear part holds the edges too, if `active`: exactly so at these shares."""
+    def linearised(self, structure: Structure, shares: Array) -> "Forecast":
+        """A forecast whose linear part holds the edges too: exactly so at these shares."""
         if not self.edge.size:
             return self
-        off, count = (structure.side != 0) * 1.0, len(shares)
-        rises, own = self.rises(shares) @ off, (shares @ off).T[:, :, None]
-        # The part of another period's shares that is a rise from this one's.
-        weights = -self.edge_fraction[:, None] * jnp.where(own > 0, rises / (rises + own + 1e-300), 1)
-        distance = np.arange(count)[:, None, None] - np.arange(count)[None, :, None] == structure.offsets[None, None]
-        linear = self._replace(
-            impulse_response=self.impulse_response + active * (weights[:, None] * distance[None]).sum(axis=3)
-        )
-        return linear._replace(carried=self.carried + active * (self.expected(shares) - linear.linear(shares)))
+        off = (structure.side != 0) * 1.0
+        rises, own = self._replace(overlap=0 * self.overlap).rises(shares) @ off, (shares @ off).T[:, :, None]
+        linear = self._with_edges(structure, xp.where(own > 0, rises / (rises + own + 1e-300), 1), True)
+        return linear._replace(carried=self.carried + self.expected(shares) - linear.linear(shares))
+
+    def for_events(self, structure: Structure, periods: float, active: Array) -> "Forecast":
+        """The same before any plan, if `active`, with the edges spread over an event of so many periods."""
+        outside = np.minimum(np.abs(structure.offsets) / periods, 1)
+        return self._with_edges(structure, xp.broadcast_to(outside, self.edge.shape[:3]), active)
+
+    def _with_edges(self, structure: Structure, rising: Array, active: Array) -> "Forecast":
+        """`rising` is the part of another period's shares that is a rise from this one's."""
+        rows = np.arange(self.baseline.shape[1])
+        weights = -self.edge_fraction[:, None] * (rising + self.overlap[:, None] * (1 - rising))
+        distance = rows[:, None, None] - rows[None, :, None] == structure.offsets[None, None]
+        spread = (weights[:, None] * distance[None]).sum(axis=3)
+        return self._replace(impulse_response=self.impulse_response + active * spread)
 
 
 def forecast(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous) -> Forecast:
@@ -67,20 +77,22 @@ def forecast(structure: Structure, model: LoadFit, state: FilterState, contexts:
         smoothed = features.smooth(smoothed, covariates, model.covariate_scale, len(model.hours))
         return smoothed, smoothed
 
-    _, smoothed = jax.lax.scan(smooth, state.smoothed, contexts.covariates, unroll=count == 1)
+    _, smoothed = arrays.scan(smooth, state.smoothed, contexts.covariates, unroll=count == 1)
     drivers = features.drivers(LOAD_MODELS[structure.model].covariate_drivers, contexts.calendar, smoothed)[
         :, model.driver
     ]
-    return jax.vmap(lambda group, belief: _group(GroupView(structure, model, group, belief), contexts.slot, drivers))(
-        model.groups, state.beliefs
-    )
+
+    def of_group(group: GroupFit, belief: Belief) -> Forecast:
+        return _group(GroupView(structure, model, group, belief), contexts.slot, drivers)
+
+    return arrays.vmap(of_group, model.groups, state.beliefs)
 
 
 def rebound_response(rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int) -> tuple[Array, Array]:
     """A forecast's `carried` and `impulse_response`, given the load moved in the last periods, latest first."""
     lags = len(rebound)
     distance = np.arange(count)[None] - np.r_[-1 - np.arange(lags), np.arange(count)][:, None]
-    returns = jnp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
+    returns = xp.append(rebound, 0)[np.where((distance > 0) & (distance <= lags), distance - 1, lags)]
     return -moved @ returns[:lags], np.eye(count) - returns[lags:]
 
 
@@ -91,20 +103,22 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
     if count > 1:
         aged = feature * group.decay[None] ** np.arange(count)[:, None]
     variance = ((aged @ belief.covariance) * aged).sum(axis=1) + (feature**2 - aged**2) @ group.variance
-    modelled, gradient = jax.vmap(lambda *row: kind.baseline(group, belief, *row))(slot, aged)
+    modelled, gradient = arrays.vmap(partial(kind.baseline, group, belief), slot, aged)
     baseline = restore(group, modelled)
-    effect, direct = jax.vmap(lambda *row: kind.effects(view, *row))(slot, baseline)
+    effect, direct = arrays.vmap(partial(kind.effects, view), slot, baseline)
+    edge, fraction, overlap = arrays.vmap(partial(kind.edges, view), slot, baseline)
     slope = group.slope(baseline)[:, None, None]
     whitened = direct + slope * gradient[:, None]
     return Forecast(
         baseline,
         effect,
-        jnp.sqrt(jnp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
+        xp.sqrt(xp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
         *rebound_response(*kind.rebound(view), count),
-        *jax.vmap(lambda *row: kind.edges(view, *row), out_axes=(0, None))(slot, baseline),
+        edge,
+        fraction[0],
+        overlap[0],
         belief.sent,
         belief.volatility[0],
         slope**2 * (group.white[slot][:, None, None] + noise.matrix(belief.noise, structure.tariffs)[None]),
-        jnp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
-        + slope**2 * variance[:, None, None],
+        xp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened) + slope**2 * variance[:, None, None],
     )

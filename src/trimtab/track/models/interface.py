@@ -19,7 +19,7 @@ WINDOWS = 4  # in a day, where only the events are limited
 class LoadModel(Protocol):
     """A module that says how one group's load arises. `filter` and `forecast` do the inference for all of them.
 
-    All but `fit` take NumPy's arrays or JAX's, and are written for one group and one period.
+    All but `fit` are written with `arrays.xp`, for one group and one period.
     """
 
     def fit(self, spec: TrackSpec, structure: Structure, slots: int, pasts: list[GroupHistory]) -> dict[str, Any]:
@@ -40,8 +40,8 @@ class LoadModel(Protocol):
     def rebound(self, view: GroupView) -> tuple[Array, Array]:
         """By lag: the fraction of moved load that returns, and the load that was moved that long ago."""
 
-    def edges(self, view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
-        """By offset: the load per share that is on each tariff then but not now, and that over its effect."""
+    def edges(self, view: GroupView, slot: Array, load: Array) -> tuple[Array, Array, Array]:
+        """A forecast's `edge`, `edge_fraction` and `overlap`."""
 
     def strength(self, view: GroupView) -> tuple[Array, Array]:
         """The response to cheap and to dear tariffs over that of fresh customers in this season, and its std."""

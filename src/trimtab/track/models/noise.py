@@ -7,6 +7,7 @@ that variance adds the same to every entry.
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.state import Belief
 
@@ -23,10 +24,10 @@ def excess(triangle: Float[Array, " pairs"], shares: Float[Array, " tariffs"]) -
     return _pairs(shares) @ triangle
 
 
-def matrix(triangle: Float[Array, " pairs"], tariffs: int) -> Float[Array, "tariffs tariffs"]:
-    index = np.zeros((tariffs, tariffs), int)
-    index[np.triu_indices(tariffs)] = np.arange(len(triangle))
-    return triangle[np.maximum(index, index.T)]
+def matrix(triangle: Float[Array, "*rows pairs"], size: int) -> Float[Array, "*rows size size"]:
+    index = np.zeros((size, size), int)
+    index[np.triu_indices(size)] = np.arange(triangle.shape[-1])
+    return triangle.take(np.maximum(index, index.T), axis=-1)
 
 
 def prior(structure: Structure, groups: GroupFit, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +36,7 @@ def prior(structure: Structure, groups: GroupFit, known: np.ndarray | None) -> t
     white = np.asarray(groups.white).mean(axis=1)
     level = np.zeros((len(white), len(first)))
     if known is not None:
-        slope = groups.slope(groups.typical)[:, None]
+        slope = groups.slope(groups.typical.mean(axis=1))[:, None]
         # A model that drifts has fitted its own noise on the default tariff, so it takes only the differences.
         fitted = (groups.decay < 1).any()
         level = known[first, second] / slope**2 - (
@@ -66,7 +67,7 @@ def learn(
         uncertainty - pull**2 * step + uncertainty * trusted / (365 * slots) * (uncertainty < VOLATILITY[1]),
     ]
     return belief._replace(
-        volatility=pairs.__array_namespace__().stack(learned),
+        volatility=xp.stack(learned),
         noise=belief.noise + gain * surprise,
         noise_covariance=belief.noise_covariance - square * step + forgetting,
     )

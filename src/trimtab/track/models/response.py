@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trimtab.track.models.fit import GroupFit, LoadFit, Structure, stack
+from trimtab.track.models.arrays import stack
+from trimtab.track.models.fit import GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import NORMAL_95, Belief, FilterState, GroupView
 

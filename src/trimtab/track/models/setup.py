@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ _STORED = (
     "exports",
     "last_export",
 )
+_SYMMETRIC = ("covariance", "response_covariance", "noise_covariance")  # stored as triangles
 HEADROOM = 1.25  # the slides' bound C, over the largest load seen
 
 
@@ -149,6 +151,7 @@ def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[f
         sent=np.zeros((count, structure.snapback, structure.tariffs)),
         season=np.zeros((count, 2)),
         exposure=np.zeros((count, 3, 2)),
+        unseen=np.zeros((count, 2)),
         score=np.zeros((count, 2, 2)),
         drift=np.tile([[Settings(*model.settings).least_drift], [0]], (count, 1, 2)),
         volatility=np.tile(noise.VOLATILITY, (count, 1)),
@@ -261,9 +264,14 @@ def sizes_in(spec: TrackSpec, groups: list[str], sizes: np.ndarray) -> np.ndarra
 
 
 def checkpoint_to_bytes(state: FilterState) -> bytes:
-    return archive.to_bytes("checkpoint", VERSION, None, state.beliefs._asdict() | {"smoothed": state.smoothed})
+    arrays = {name: np.asarray(part) for name, part in state.beliefs._asdict().items()}
+    for name in _SYMMETRIC:
+        arrays[name] = arrays[name][:, *np.triu_indices(arrays[name].shape[1])]
+    return archive.to_bytes("checkpoint", VERSION, None, arrays | {"smoothed": state.smoothed})
 
 
 def checkpoint_from_bytes(data: bytes, name: str) -> FilterState:
     arrays = archive.from_bytes(data, "checkpoint", VERSION, name)[2]
+    for field in _SYMMETRIC:
+        arrays[field] = noise.matrix(arrays[field], isqrt(2 * arrays[field].shape[1]))
     return FilterState(Belief(*(arrays[field] for field in Belief._fields)), arrays["smoothed"])

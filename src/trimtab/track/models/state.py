@@ -29,6 +29,7 @@ class Belief(NamedTuple):
     exposure: Float[Array, "3 2"]  # to cheap and to dear tariffs: today so far, over days, over weeks
     score: Float[Array, "2 2"]  # today's gradient of the log likelihood in each side's strength, and its information
     drift: Float[Array, "2 2"]  # by side: the log of the strength's daily variance, and the recent standardised score
+    unseen: Float[Array, "2"]  # by side: the days since it was last used; 0 if it never was
     volatility: Float[Array, "2"]  # the variance of rebound and anticipation over their square, and that of this
     noise: Float[Array, " pairs"]  # Γ less the noise that the baseline's model expects, as an upper triangle
     noise_covariance: Float[Array, "pairs pairs"]

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.track.ledger.periods import AIMED, Ledger
-from trimtab.track.models import additive, features, noise
+from trimtab.track.models import additive, arrays, features, noise
+from trimtab.track.models.filter import absorb
 from trimtab.track.models.fit import LoadFit
 from trimtab.track.models.setup import TrackerSetup, initial_state
 from trimtab.track.models.state import FilterState
 
 STRETCH = 1024  # rows whose calendar is worked out together
+MOST_UNCOMPILED = 2000  # periods times groups times tariffs, for which NumPy takes less than loading JAX does
+CHECKPOINTS, CHECKPOINT_BYTES = (2, 16), 60e6  # the least and the most that are kept, and their room
 AS_DECIDED = 0.05  # shares that were sent this near to the decision still test its interval
 
 
@@ -34,6 +37,7 @@ class Timeline:
         self.checkpoints: dict[int, FilterState] = {}  # row -> the state just before it
         self.unsaved: set[int] = set()
         self.rewritten: set[str] = set()  # of "setup" and "roster"
+        self.compiled = True  # else only for long work
         self._opening_end: int | None = None
         self._take(setup)
 
@@ -54,14 +58,17 @@ class Timeline:
         other.ledger, other.checkpoints, other.unsaved = self.ledger.copy(), dict(self.checkpoints), set()
         return other
 
-    @property
-    def on_device(self) -> LoadFit:
-        """The fit, for compiled code. Only those who ask for it load JAX."""
-        if self._on_device is None:
-            from trimtab.track.models.filter import to_device
+    def compiles(self, periods: int) -> bool:
+        """Whether work on so many periods is done by compiled code."""
+        return self.compiled or periods * len(self.setup.sizes) * self.structure.tariffs > MOST_UNCOMPILED
 
-            self._on_device = to_device(self.setup.model)
-        return self._on_device
+    def inputs(self, state: FilterState, compiled: bool) -> tuple[LoadFit, FilterState]:
+        """The fit and the state, for one kind of code or the other."""
+        if not compiled:
+            return self.setup.model, arrays.to_host(state)
+        if self._on_device is None:
+            self._on_device = arrays.to_device(self.setup.model)
+        return self._on_device, state
 
     def _work_out(self, stretch: int) -> KnownAhead:
         """A stretch and a request's worth of the next, so that no request straddles two."""
@@ -124,14 +131,12 @@ class Timeline:
     def state(self, row: int) -> FilterState:
         if row in self.checkpoints:
             return self.checkpoints[row]
-        from trimtab.track.models.filter import absorb
-
         head, day = self.ledger.read_until, self.calendar.grid.per_day
         at = max((at for at in self.checkpoints if at <= row), default=0)
         state = self.checkpoints[at] if at else self._initial()
         if at % day and at < head and row >= head:
             del self.checkpoints[at]
-        opening_end = self._find_opening_end()
+        opening_end, compiled = self._find_opening_end(), self.compiles(row - at)
         while at < row:
             end = min(row, (at // day + 1) * day, *(stop for stop in (head, opening_end) if stop > at))
             rows, known = self.ledger.get(at, end), self.known(at, end)
@@ -139,7 +144,7 @@ class Timeline:
             as_decided = np.abs(shares - rows["decided"]).sum(axis=2) < AS_DECIDED
             surprise = np.where(as_decided, (load - rows["expected"]) / rows["std"], np.nan)
             columns = known.slot, known.calendar, rows["covariates"], shares, self._coming(at, end), load, surprise
-            state = absorb(self.structure, self.on_device, state, *columns)
+            state = absorb(self.structure, *self.inputs(state, compiled), *columns, compiled=compiled)
             at = end
             if at == opening_end:
                 state = self._with_noise(state, at)
@@ -152,16 +157,15 @@ class Timeline:
         return initial_state(self.structure, self.setup.model, given)
 
     def _keep(self, row: int, state: FilterState) -> None:
-        """Checkpoints thin out with age, so a correction replays at most about twice the time since it."""
+        """Checkpoints thin out with age: the one that goes leaves the smallest gap, relative to its age."""
         day = self.calendar.grid.per_day
-        if row % day == 0:
-            self.checkpoints = {
-                at: kept
-                for at, kept in self.checkpoints.items()
-                if at > row or at % (day << max(((row - at) // day).bit_length() - 2, 0)) == 0
-            }
         self.checkpoints[row] = state
         self.unsaved.add(row)
+        if row % day == 0:
+            most = np.clip(CHECKPOINT_BYTES // sum(part.nbytes for part in state.beliefs), *CHECKPOINTS)
+            while len(rows := sorted(self.checkpoints)) > most:
+                age = rows[-1] + day - np.array([0, *rows])
+                del self.checkpoints[rows[np.argmin(age[:-2] / age[2:])]]
 
     def _steered(self, end: int) -> np.ndarray:
         rows = self.ledger.rows[:end]

@@ -6,10 +6,10 @@ segment is linear. No allocation on it has some customers on a cheap tariff whil
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, Structure
 
 FEW_TARIFFS = 4  # up to which a fused sum beats a matrix product; with more, it takes gigabytes
@@ -34,16 +34,16 @@ def adjacent(structure: Structure, cap: Float[Array, "groups tariffs"], merit: A
     pure, default = np.eye(structure.tariffs)[:, None], structure.default
     starts, steps = [], []
     for side in _sides(structure):
-        start = alone = jnp.broadcast_to(pure[default], cap.shape)
+        start = alone = xp.broadcast_to(pure[default], cap.shape)
         for reach in range(len(side)):
             corner = alone
             for tariff in side[reach::-1]:
-                moved = jnp.minimum(cap[:, tariff], corner[:, default] - 1 + cap[:, default])
-                corner += moved[:, None] * (pure[tariff] - pure[default])
+                moved = xp.minimum(cap[:, tariff], corner[:, default] - 1 + cap[:, default])
+                corner = corner + moved[:, None] * (pure[tariff] - pure[default])
             starts.append(start)
             steps.append(corner - start)
             start = corner
-    return AllocationPath(jnp.stack(starts), jnp.stack(steps))
+    return AllocationPath(xp.stack(starts), xp.stack(steps))
 
 
 def merit_order(
@@ -58,13 +58,13 @@ def merit_order(
         order = np.arange(len(group))
         ahead = (merit[None] > merit[:, None]) | ((merit[None] == merit[:, None]) & (order[None] < order[:, None]))
         taken = (ahead & (group[None] == group[:, None])) @ cap[group, tariff]
-        room = jnp.clip(cap[group, structure.default] - taken, 0, cap[group, tariff])
+        room = xp.clip(cap[group, structure.default] - taken, 0, cap[group, tariff])
         step = room[:, None, None] * (
             np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[structure.default])[:, None]
         )
-        starts.append(pure[structure.default][None, None] + jnp.tensordot(ahead.astype(step.dtype), step, 1))
+        starts.append(pure[structure.default][None, None] + xp.tensordot(ahead.astype(step.dtype), step, 1))
         steps.append(step)
-    return AllocationPath(jnp.concatenate(starts), jnp.concatenate(steps))
+    return AllocationPath(xp.concatenate(starts), xp.concatenate(steps))
 
 
 def linear(paths: AllocationPath, form: Float[Array, "periods groups tariffs"]) -> tuple[Array, Array]:
@@ -79,7 +79,7 @@ def quadratic(
 
     def product(left: Array, right: Array) -> Array:
         if form.shape[-1] > FEW_TARIFFS:
-            return jnp.einsum("tsgk,tgkl,tsgl->ts", left, form, right)
+            return ((left.swapaxes(1, 2) @ form) * right.swapaxes(1, 2)).sum(axis=(1, 3))
         return (left[..., :, None] * right[..., None, :] * form[:, None]).sum(axis=(2, 3, 4))
 
     start, step = paths

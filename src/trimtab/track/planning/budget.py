@@ -7,10 +7,10 @@ bank empties, so it is spent only where it is worth more than that. The bill has
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
+from trimtab.track.models import arrays
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
 from trimtab.track.planning.objectives import Problem
@@ -28,15 +28,15 @@ def opening_prices(
     price = standing.threshold
     if structure.loss == "squared":
         size = _dear_effect(structure, ahead)
-        usual = (size * (problem.weight @ size)[None]) @ problem.loss.curvature / jnp.maximum(problem.aimed.sum(), 1)
-        periods = jnp.minimum(standing.elapsed / 4, RESERVE_DAYS * len(model.hours))
+        usual = (size * (problem.weight @ size)[None]) @ problem.loss.curvature / xp.maximum(problem.aimed.sum(), 1)
+        periods = xp.minimum(standing.elapsed / 4, RESERVE_DAYS * len(model.hours))
         reserve = Settings(*model.settings).allowance * standing.willing * periods
-        price = usual * jnp.maximum(reserve / jnp.maximum(problem.bank[0], 1e-6) - 1, 0)
-    return jnp.pad(price[None], ((0, len(problem.bank) - 1), (0, 0)))
+        price = usual * xp.maximum(reserve / xp.maximum(problem.bank[0], 1e-6) - 1, 0)
+    return xp.pad(price[None], ((0, len(problem.bank) - 1), (0, 0)))
 
 
 def _dear_effect(structure: Structure, ahead: Forecast) -> Float[Array, "groups periods"]:
-    return (jnp.abs(ahead.effect) + ahead.effect_std)[:, :, structure.default + 1 :].max(axis=2)
+    return (xp.abs(ahead.effect) + ahead.effect_std)[:, :, structure.default + 1 :].max(axis=2)
 
 
 def within_budget(
@@ -49,38 +49,38 @@ def within_budget(
 ) -> tuple[Array, Bool[Array, ""]]:
     """The shares at the least prices from `price` up that overdraw no bank, and whether a bank holds them back."""
     size, baseline = _dear_effect(structure, ahead), problem.weight @ ahead.baseline
-    steepest = jnp.abs(problem.loss.gradient(baseline)) + 2 * problem.loss.curvature * (problem.weight @ size)
-    most = 2 * size.max() * steepest.max() / jnp.maximum(jnp.abs(problem.usage).max(axis=(1, 3)), 1e-9)
-    most *= jnp.maximum(request.commits.max(), 1)
+    steepest = xp.abs(problem.loss.gradient(baseline)) + 2 * problem.loss.curvature * (problem.weight @ size)
+    most = 2 * size.max() * steepest.max() / xp.maximum(xp.abs(problem.usage).max(axis=(1, 3)), 1e-9)
+    most *= xp.maximum(request.commits.max(), 1)
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         tries, low, high, bound, best = carry
-        trial = jnp.where(bound, ((jnp.sqrt(low) + jnp.sqrt(high)) / 2) ** 2, low)
+        trial = xp.where(bound, ((xp.sqrt(low) + xp.sqrt(high)) / 2) ** 2, low)
         shares = choose(trial)
-        over = (shares[None] * problem.usage).sum(axis=(1, 3)) > jnp.maximum(problem.bank, 0)
+        over = (shares[None] * problem.usage).sum(axis=(1, 3)) > xp.maximum(problem.bank, 0)
         # The last plan that overdraws is kept: trimmed, it spends the bank exactly.
-        best = jnp.where(over.any() | (tries == 0), shares, best)
-        return tries + 1, jnp.where(over, trial, low), jnp.where(bound & ~over, trial, high), bound | over, best
+        best = xp.where(over.any() | (tries == 0), shares, best)
+        return tries + 1, xp.where(over, trial, low), xp.where(bound & ~over, trial, high), bound | over, best
 
     def unsettled(carry: tuple[Any, ...]) -> Array:
         return (carry[0] == 0) | (carry[3].any() & (carry[0] <= HALVINGS))
 
-    start = (0, price, price + most, jnp.zeros(price.shape, bool), request.held)
-    *_, bound, shares = jax.lax.while_loop(unsettled, attempt, start) if len(request.free) > 1 else attempt(start)
+    start = (0, price, price + most, xp.zeros(price.shape, bool), request.held)
+    *_, bound, shares = arrays.while_loop(unsettled, attempt, start) if len(request.free) > 1 else attempt(start)
     return _trim(structure, request, problem, shares), bound.any() | (price > 0).any()
 
 
 def _trim(structure: Structure, request: Request, problem: Problem, shares: Array) -> Array:
     """Scale each group's dear shares down to its banks. Blocks that have begun go last."""
     dear, free = (structure.side < 0)[None, None], request.free[None, :, None]
-    spending, rebate = ((jnp.where(part, shares, 0)[None] * problem.usage).sum(axis=3) for part in (dear, ~dear))
+    spending, rebate = ((xp.where(part, shares, 0)[None] * problem.usage).sum(axis=3) for part in (dear, ~dear))
     bank, begun = problem.bank - rebate.sum(axis=1), (spending * ~free).sum(axis=1)
 
     def scale(room: Array, wanted: Array) -> Array:
-        return jnp.where(wanted > 0, jnp.clip(room / jnp.maximum(wanted, 1e-300), 0, 1), 1).min(axis=0)[None, :, None]
+        return xp.where(wanted > 0, xp.clip(room / xp.maximum(wanted, 1e-300), 0, 1), 1).min(axis=0)[None, :, None]
 
-    held = jnp.where(request.commits[:, None, None] > 0, scale(bank + SLACK / 2, begun), 1)
+    held = xp.where(request.commits[:, None, None] > 0, scale(bank + SLACK / 2, begun), 1)
     new = scale(
-        bank - begun - SLACK * jnp.maximum(jnp.abs(problem.usage).max(axis=(1, 3)), 1), (spending * free).sum(axis=1)
+        bank - begun - SLACK * xp.maximum(xp.abs(problem.usage).max(axis=(1, 3)), 1), (spending * free).sum(axis=1)
     )
-    return jnp.where(dear, shares * jnp.where(request.free[:, None, None], new, held), shares)
+    return xp.where(dear, shares * xp.where(request.free[:, None, None], new, held), shares)

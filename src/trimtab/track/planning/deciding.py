@@ -13,6 +13,7 @@ from trimtab.track.models.interface import holdout_of
 from trimtab.track.models.state import Exogenous
 from trimtab.track.models.timeline import KnownAhead, Timeline
 from trimtab.track.planning import limits
+from trimtab.track.planning.packing import plan
 from trimtab.track.planning.request import STEERED, Decision, Request, Standing
 from trimtab.track.spec.schema import TARGETS
 
@@ -42,7 +43,7 @@ def decide_periods(timeline: Timeline, periods: Periods, now: float | None) -> D
     if rows[0] < in_time:
         notes.append(f"{np.count_nonzero(rows < in_time):,} periods begin within min_notice, and keep their tariffs.")
     decisions = [
-        _decide_day(timeline, bool(linear), in_time, *(part[day] for part in periods[1:]))
+        _decide_day(timeline, timeline.compiles(len(rows)), bool(linear), in_time, *(part[day] for part in periods[1:]))
         for day in days_of(timeline, rows)
     ]
     if rows[0] < ledger.read_until + timeline.structure.anticipation:
@@ -86,6 +87,7 @@ def _lots(seed: int, total: float, count: int) -> np.ndarray:
 
 def _decide_day(
     timeline: Timeline,
+    compiled: bool,
     linear: bool,
     in_time: int,
     rows: np.ndarray,
@@ -94,8 +96,6 @@ def _decide_day(
     kind: np.ndarray,
     costs: np.ndarray,
 ) -> Decision:
-    from trimtab.track.planning.compiled import plan
-
     ledger, setup, (begin, end) = timeline.ledger, timeline.setup, extent(timeline, rows)
     spec, count, before = setup.spec, end - begin, ledger.total_before(begin)
     asked = slice(None) if count == len(rows) else rows - begin
@@ -129,7 +129,7 @@ def _decide_day(
 
     structure = timeline.structure._replace(loss="linear") if linear else timeline.structure
     contexts = Exogenous(known.slot, known.calendar, records["covariates"])
-    decision = plan(structure, timeline.on_device, timeline.state(begin), contexts, request, standing)
+    decision = plan(structure, *timeline.inputs(timeline.state(begin), compiled), contexts, request, standing, compiled)
     if count > len(rows):
         decision = Decision(*(part[asked] for part in decision))
     records[asked] = _recorded(timeline, records[asked], decision, begin, rows, kind, request.free[asked] > 0, standing)

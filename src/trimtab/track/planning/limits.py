@@ -14,9 +14,9 @@ from trimtab.track.models.timeline import Timeline
 SAME_SHARE = 1e-6
 ROUNDING = 1e-3  # shares that were saved with three decimals are still within their limit
 UNLIMITED = 1e9
-MEMORY_DAYS = 28  # over which the worth of dear time is ranked: four whole weeks
-RESERVE_DAYS = 8  # of allowance that a linear loss keeps for a spike, which may last a few days
-PAYOUT_DAYS = 14  # over which it spends what it has beyond that
+MEMORY_DAYS = 56  # over which the worth of dear time is ranked: eight whole weeks
+RESERVE_DAYS = 4  # of allowance that a linear loss keeps for a spike, which may last a few days
+PAYOUT_DAYS = 10  # over which it spends what it has beyond that
 
 
 def first_with_notice(timeline: Timeline, last_row: int, now: float | None) -> int:

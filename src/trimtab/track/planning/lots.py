@@ -6,11 +6,10 @@ drawn uniformly, and the event that covers a point is withheld. So one event in 
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, Structure
 from trimtab.track.planning.request import STEERED, Request, Standing
 
@@ -26,15 +25,17 @@ class Lot(NamedTuple):
 
 
 def draw(structure: Structure, request: Request, standing: Standing, planned: Float[Array, " periods"]) -> Lot:
-    rows, side = np.arange(len(planned)), jnp.sign(planned) * request.free
+    rows, side = np.arange(len(planned)), xp.sign(planned) * request.free
     if not structure.holdout:
-        return Lot(planned, rows, jnp.zeros(len(rows)), np.zeros(len(rows), bool))
-    density = (standing.busy + ((jnp.abs(planned) > STEERED) & request.free).sum()) / standing.span
-    crowding = jnp.clip((density - SPARSE) / (DENSE - SPARSE), 0, 1) * (not structure.windows and not structure.billed)
-    starts = (side != 0) & ((side != jnp.append(0, side[:-1])) | ((crowding > 0.5) & (request.leader == rows)))
+        return Lot(planned, rows, xp.zeros(len(rows)), np.zeros(len(rows), bool))
+    density = (standing.busy + ((xp.abs(planned) > STEERED) & request.free).sum()) / standing.span
+    crowding = xp.clip((density - SPARSE) / (DENSE - SPARSE), 0, 1) * (not structure.windows and not structure.billed)
+    starts = (side != 0) & ((side != xp.append(0, side[:-1])) | ((crowding > 0.5) & (request.leader == rows)))
     if structure.billed:  # cheap periods pay for dear ones, so they stand or fall together
-        starts &= jnp.cumsum(starts) == 1
-    chance, count = standing.holdout / THINNING**crowding, jnp.cumsum(starts)[:, None]
+        starts &= xp.cumsum(starts) == 1
+    chance, count = standing.holdout / THINNING**crowding, xp.cumsum(starts)[:, None]
     points = request.lots.reshape(1, -1)
     withheld = (((count - 1) * chance < points) & (points <= count * chance)).any(axis=1) & (side != 0)
-    return Lot(planned, jax.lax.cummax(rows * starts), chance * (side != 0), withheld)
+    return Lot(
+        planned, ((rows * starts)[None] * (rows[None] <= rows[:, None])).max(axis=1), chance * (side != 0), withheld
+    )

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import norm
 from jaxtyping import Bool, Float
 
+from trimtab.track.models import arrays
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
 from trimtab.track.planning.request import Request, Standing
@@ -27,13 +27,13 @@ class Goal(NamedTuple):
 
 
 def _smooth(value: Array, rows: Array, baseline: Array) -> Array:
-    return baseline + value * ((baseline * rows).sum() / jnp.maximum(rows.sum(), 1) - baseline)
+    return baseline + value * ((baseline * rows).sum() / xp.maximum(rows.sum(), 1) - baseline)
 
 
 # From a column's values, the rows that have one, the baseline, and any costs of missing a target.
 OBJECTIVES: dict[str, Callable[..., Goal]] = {
     "target": lambda value, rows, baseline, *costs: Goal(value, *costs),
-    "relative_target": lambda value, rows, baseline, *costs: Goal(baseline + value * jnp.abs(baseline), *costs),
+    "relative_target": lambda value, rows, baseline, *costs: Goal(baseline + value * xp.abs(baseline), *costs),
     "smooth": lambda value, rows, baseline, *costs: Goal(_smooth(value, rows, baseline), *costs),
     "purchase_price": lambda value, rows, baseline, *_: Goal(baseline, value, -value),
     "max_load": lambda value, rows, baseline, *_: Goal(value, 1.0, 0.0, CAP_RISK),
@@ -67,10 +67,13 @@ class PinballLoss(NamedTuple):
 
     def value(self, load: Array) -> Array:
         z = (load - self.target) / self.std
-        return self.std * ((self.over + self.under) * (z * norm.cdf(z) + norm.pdf(z)) - self.under * z)
+        return self.std * (
+            (self.over + self.under) * (z * arrays.normal_cdf(z) + xp.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+            - self.under * z
+        )
 
     def gradient(self, load: Array) -> Array:
-        return (self.over + self.under) * norm.cdf((load - self.target) / self.std) - self.under
+        return (self.over + self.under) * arrays.normal_cdf((load - self.target) / self.std) - self.under
 
 
 class Problem(NamedTuple):
@@ -96,7 +99,7 @@ class Problem(NamedTuple):
 
     def by_block(self, values: Float[Array, "periods *rest"]) -> Float[Array, "periods *rest"]:
         """For each row, the sum over its block."""
-        return values if len(values) == 1 else jnp.tensordot(self.same.astype(values.dtype), values, 1)
+        return values if len(values) == 1 else xp.tensordot(self.same.astype(values.dtype), values, 1)
 
 
 def blocks(request: Request) -> Bool[Array, "periods periods"]:
@@ -116,36 +119,38 @@ def pose(
     for kind, name in enumerate(GOALS, 1):
         rows = request.kind == kind
         own = OBJECTIVES[name](request.value, rows, baseline, *request.costs.T)
-        goal = Goal(*(jnp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
+        goal = Goal(*(xp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
 
     side, default = structure.side[None, None], structure.default
     loss: SquaredError | PinballLoss = SquaredError(goal.level, aimed * 1.0)
-    moving = jnp.broadcast_to(settings.move_cost * (side != 0), request.held.shape)
+    moving = xp.broadcast_to(settings.move_cost * (side != 0), request.held.shape)
     if structure.loss == "linear":
         # Groups share their weather, so their errors are taken to add up. About half of a group is moved.
         variance = (ahead.noise + ahead.uncertainty)[:, :, default, default] + (ahead.effect_std.max(axis=2) / 2) ** 2
-        std = weight @ (jnp.sqrt(jnp.maximum(variance, 1e-300)) * widening[:, None])
+        std = weight @ (xp.sqrt(xp.maximum(variance, 1e-300)) * widening[:, None])
         loss = PinballLoss(goal.level, goal.over, goal.under, std)
-        scale = jnp.maximum(jnp.abs(goal.over), jnp.abs(goal.under)).sum() / jnp.maximum(aimed.sum(), 1)
-        size = jnp.abs(ahead.effect.swapaxes(0, 1))
+        scale = xp.maximum(xp.abs(goal.over), xp.abs(goal.under)).sum() / xp.maximum(aimed.sum(), 1)
+        size = xp.abs(ahead.effect.swapaxes(0, 1))
         moving = scale * (goal.hurdle[:, None, None] * size + settings.linear_move_cost * (side != 0))
 
     commits, room = request.commits[:, None, None], (standing.willing * (1 - standing.held_out))[None, :, None]
-    usage, bank = [jnp.broadcast_to(commits * (side < 0), request.held.shape)], standing.bank[:1]
+    usage, bank = [xp.broadcast_to(commits * (side < 0), request.held.shape)], standing.bank[:1]
     if structure.billed:
-        billed = commits * (jnp.maximum(ahead.baseline, 0) / model.size[:, None]).T[:, :, None]
+        billed = commits * (xp.maximum(ahead.baseline, 0) / model.size[:, None]).T[:, :, None]
         usage.append(billed * (model.prices - model.prices[default])[None, None])
-        asked = (billed[:, :, 0] / jnp.maximum(commits[:, 0], 1)).sum(axis=0)
-        bank = standing.bank.at[1].add(settings.bill_rise * model.prices[default] * asked * standing.willing)
-    cap = jnp.where(side == 0, room, request.cap[:, None])
-    return Problem(loss, aimed, blocks(request), cap, weight, moving * weight[None, :, None], jnp.stack(usage), bank)
+        asked = (billed[:, :, 0] / xp.maximum(commits[:, 0], 1)).sum(axis=0)
+        bank = xp.stack(
+            [bank[0], standing.bank[1] + settings.bill_rise * model.prices[default] * asked * standing.willing]
+        )
+    cap = xp.where(side == 0, room, request.cap[:, None])
+    return Problem(loss, aimed, blocks(request), cap, weight, moving * weight[None, :, None], xp.stack(usage), bank)
 
 
 def worth(structure: Structure, ahead: Forecast, problem: Problem) -> Float[Array, "periods groups"]:
     """Under a linear loss, what the first customer on the best dear tariff spares in a period, net of moving them."""
     if structure.loss != "linear":
-        return jnp.zeros(problem.cap.shape[:2])
+        return xp.zeros(problem.cap.shape[:2])
     gradient = ahead.impulse_response @ problem.loss.gradient(problem.weight @ (ahead.baseline + ahead.carried))
     spared = -(gradient[:, :, None] * ahead.effect).swapaxes(0, 1) - problem.moving / problem.weight[None, :, None]
-    mean = problem.by_block(spared) / jnp.maximum(problem.same.sum(axis=1), 1)[:, None, None]
+    mean = problem.by_block(spared) / xp.maximum(problem.same.sum(axis=1), 1)[:, None, None]
     return (mean * (problem.cap > 0) * (structure.side < 0)[None, None]).max(axis=2)

@@ -10,6 +10,7 @@ from trimtab.track.models.state import Exogenous
 from trimtab.track.models.timeline import Timeline
 from trimtab.track.planning import limits
 from trimtab.track.planning.deciding import days_of, extent
+from trimtab.track.planning.packing import look_ahead
 
 FIRM = 1.645  # stds below the expected cut: the one-sided 95% bound
 
@@ -32,6 +33,7 @@ def offer_periods(
     """`expected` is under `shares` where they are given, and otherwise under those in the ledger."""
     timeline.settle()
     scratch, in_time = timeline.scratch(), limits.first_with_notice(timeline, int(rows[-1]), now)
+    scratch.compiled = timeline.compiles(len(rows))
     records = scratch.ledger.get(int(rows[0]), int(rows[-1]) + 1)
     records["covariates"][rows - rows[0]] = covariates
     if shares is not None:
@@ -43,12 +45,11 @@ def offer_periods(
 
 
 def _offer_day(scratch: Timeline, timeline: Timeline, rows: np.ndarray, in_time: int) -> Offer:
-    from trimtab.track.planning.compiled import look_ahead
-
     setup, (begin, end), side = timeline.setup, extent(scratch, rows), timeline.structure.side
     spec, asked, known, records = setup.spec, rows - begin, scratch.known(begin, end), scratch.ledger.get(begin, end)
     contexts = Exogenous(known.slot, known.calendar, records["covariates"])
-    ahead = look_ahead(scratch.structure, scratch.on_device, scratch.state(begin), contexts, records["shares"])
+    inputs = scratch.inputs(scratch.state(begin), scratch.compiled)
+    ahead = look_ahead(scratch.structure, *inputs, contexts, records["shares"], scratch.compiled)
 
     cap = known.cap * (known.first >= in_time)[:, None]
     if spec.in_windows:

@@ -1,12 +1,13 @@
 """The slides' choice: an opening phase, then the most hopeful allocation on a grid."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.track.models import arrays
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
 from trimtab.track.models.state import FilterState
@@ -18,8 +19,8 @@ from trimtab.track.planning.request import Request
 
 def confidence_radius(settings: Settings, features: int, std: Array, rounds: Array) -> Array:
     """B_t: with probability 1 − δ, θ is this near its estimate in the norm of V, at every round."""
-    growth = 2 * jnp.log(rounds**2 / settings.risk) + features * jnp.log1p(rounds / settings.ridge)
-    return jnp.sqrt(settings.ridge * features) * settings.bound + std * jnp.sqrt(growth)
+    growth = 2 * xp.log(rounds**2 / settings.risk) + features * xp.log1p(rounds / settings.ridge)
+    return xp.sqrt(settings.ridge * features) * settings.bound + std * xp.sqrt(growth)
 
 
 def chooser(
@@ -27,7 +28,7 @@ def chooser(
 ) -> Callable[[Array], Float[Array, "periods groups tariffs"]]:
     """Shares as a function of the prices on the accounts. With the goal "max" or "min" this is classical LinUCB."""
     settings, weight = Settings(*model.settings), model.weight
-    paths = jax.vmap(lambda cap: path(structure, cap, weight))(problem.cap)
+    paths = arrays.vmap(lambda cap: path(structure, cap, weight), problem.cap)
     points = np.linspace(0, 1, structure.grid + 1)[None, None]
 
     def along(coefficients: tuple[Array, ...]) -> Float[Array, "periods segments points"]:
@@ -38,16 +39,16 @@ def chooser(
 
     noise = weight @ model.groups.white[:, 0]
     count = len(model.driver) + structure.tariffs - 1
-    radius = settings.optimism * confidence_radius(settings, count, jnp.sqrt(noise), state.beliefs.readings.max() + 1)
+    radius = settings.optimism * confidence_radius(settings, count, xp.sqrt(noise), state.beliefs.readings.max() + 1)
     start, slope = allocation_path.linear(paths, problem.mean(forecast.effect))
-    load = jnp.clip(along((start + (weight @ forecast.baseline)[:, None], slope)), settings.floor, settings.bound)
-    width = radius * jnp.sqrt(
-        jnp.maximum(along(allocation_path.quadratic(paths, problem.variance(forecast.uncertainty) / noise)), 0)
+    load = xp.clip(along((start + (weight @ forecast.baseline)[:, None], slope)), settings.floor, settings.bound)
+    width = radius * xp.sqrt(
+        xp.maximum(along(allocation_path.quadratic(paths, problem.variance(forecast.uncertainty) / noise)), 0)
     )
     if structure.goal == "track":
         variance = problem.variance(forecast.noise)
         largest = settings.optimism * (settings.bound**2 + variance.sum(axis=1).max(axis=(1, 2)))  # L
-        bonus = jnp.minimum(largest[:, None, None], 2 * settings.bound * width)
+        bonus = xp.minimum(largest[:, None, None], 2 * settings.bound * width)
         score = (
             (load - problem.loss.target[:, None, None]) ** 2 + along(allocation_path.quadratic(paths, variance)) - bonus
         )
@@ -56,10 +57,10 @@ def chooser(
 
     def choose(price: Array) -> Array:
         total = problem.by_block(score + along(allocation_path.linear(paths, problem.costs(price))))
-        segment, point = jnp.divmod(total.reshape(len(total), -1).argmin(axis=1), structure.grid + 1)
+        segment, point = xp.divmod(total.reshape(len(total), -1).argmin(axis=1), structure.grid + 1)
         chosen = (segment[:, None] == np.arange(total.shape[1])[None])[:, :, None, None]
         best = (chosen * (paths.start + paths.step * (point / structure.grid)[:, None, None, None])).sum(axis=1)
-        return jnp.where(request.opening[request.leader, None, None], opening(structure, request, problem), best)
+        return xp.where(request.opening[request.leader, None, None], opening(structure, request, problem), best)
 
     return choose
 
@@ -67,16 +68,16 @@ def chooser(
 def opening(structure: Structure, request: Request, problem: Problem) -> Float[Array, "periods groups tariffs"]:
     """Everyone on one tariff, or half each on two adjacent ones, at random and as far as the limits allow."""
     pure = np.eye(structure.tariffs)
-    allocations = jnp.asarray(np.vstack([pure, (pure[1:] + pure[:-1]) / 2]))
-    edges = jax.scipy.special.ndtri(np.arange(1, len(allocations)) / len(allocations))
+    allocations = xp.asarray(np.vstack([pure, (pure[1:] + pure[:-1]) / 2]))
+    edges = np.array([NormalDist().inv_cdf(at / len(allocations)) for at in range(1, len(allocations))])
     drawn = (request.draws[request.leader, 0, 0][:, None] > edges[None]).sum(axis=1)
-    shares = jnp.minimum(allocations[drawn] * problem.cap[:, :, structure.default].min(), request.cap)
+    shares = xp.minimum(allocations[drawn] * problem.cap[:, :, structure.default].min(), request.cap)
     shares *= (structure.side != 0)[None]
     if structure.budgeted:
         # A probe is sent whole or not at all: a sliver of a dear tariff says little about Γ.
         dear = np.arange(structure.tariffs) > structure.default
-        spent = jnp.cumsum((shares @ dear) * request.commits * (request.free & request.opening))
-        affordable = jnp.where(problem.same, spent[None], 0).max(axis=1) <= problem.bank[0].min()
-        shares = jnp.where(dear[None] & ~affordable[:, None], 0, shares)
+        spent = xp.cumsum((shares @ dear) * request.commits * (request.free & request.opening))
+        affordable = xp.where(problem.same, spent[None], 0).max(axis=1) <= problem.bank[0].min()
+        shares = xp.where(dear[None] & ~affordable[:, None], 0, shares)
     shares += (1 - shares.sum(axis=1, keepdims=True)) * pure[structure.default][None]
-    return jnp.broadcast_to(shares[:, None], request.held.shape)
+    return xp.broadcast_to(shares[:, None], request.held.shape)

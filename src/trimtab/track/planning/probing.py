@@ -7,9 +7,8 @@ rests, but for the days of probes.
 from collections.abc import Callable
 from functools import partial
 
-import jax
-import jax.numpy as jnp
-
+from trimtab.track.models import arrays
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast
 from trimtab.track.models.state import FilterState
@@ -27,18 +26,18 @@ def chooser(
     structure: Structure, model: LoadFit, state: FilterState, ahead: Forecast, request: Request, problem: Problem
 ) -> Callable[[Array], Array]:
     settings = Settings(*model.settings)
-    std = jnp.minimum(ahead.effect_std / (jnp.abs(ahead.effect) + 1e-300), 1) * ahead.effect_std
+    std = xp.minimum(ahead.effect_std / (xp.abs(ahead.effect) + 1e-300), 1) * ahead.effect_std
     drawn = ahead.effect + settings.probe * std * request.draws[request.leader].swapaxes(0, 1)
     # No probe tries a tariff against its purpose, unless that is what it has been seen to do.
     side = structure.side[None, None]
-    drawn = jnp.where(side * ahead.effect > 0, side * jnp.abs(drawn), drawn)
+    drawn = xp.where(side * ahead.effect > 0, side * xp.abs(drawn), drawn)
 
-    scale = jax.vmap(GroupFit.slope)(model.groups, ahead.baseline)[:, :, None]
+    scale = arrays.vmap(GroupFit.slope, model.groups, ahead.baseline)[:, :, None]
     effect, spread, scale = (
         problem.by_block(part.swapaxes(0, 1)) for part in (side * ahead.effect, ahead.effect_std, scale)
     )
     known = spread < LEARNED * settings.response_size * scale
-    idle = known & (effect < jnp.maximum(spread, NEGLIGIBLE * scale)) & (effect > -PERVERSE * spread) & (side != 0)
+    idle = known & (effect < xp.maximum(spread, NEGLIGIBLE * scale)) & (effect > -PERVERSE * spread) & (side != 0)
     resting = idle & ~(request.probing[request.leader, None, None] & (settings.probe > 0))
     problem = problem._replace(cap=problem.cap * ~resting)
     return partial(descent.choose, structure, ahead._replace(effect=drawn), request, problem)

@@ -1,12 +1,11 @@
-"""The planner, compiled, for callers who hold NumPy arrays."""
+"""The planner's arguments and results as one array each: passing many takes most of a live round."""
 
-from functools import partial
 from math import prod
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from trimtab.track.models import arrays
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.filter import context_shapes, pack, unpack
 from trimtab.track.models.fit import Array, LoadFit, Structure
 from trimtab.track.models.state import Exogenous, FilterState
@@ -14,7 +13,6 @@ from trimtab.track.planning.decide import decide, outlook
 from trimtab.track.planning.request import Decision, Outlook, Request, Standing
 
 
-@partial(jax.jit, static_argnums=0)
 def _decide(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> Array:
     groups, tariffs = table = (len(model.weight), structure.tariffs)
     scalars = Standing((2, groups), (groups,), (groups,), *[()] * 8)
@@ -31,29 +29,32 @@ def _decide(structure: Structure, model: LoadFit, state: FilterState, packed: Ar
         probing=given.probing > 0,
     )
     decision = decide(structure, model, state, Exogenous(slot.astype(int), calendar, covariates), request, standing)
-    return jnp.concatenate([field.reshape(len(slot), -1) for field in decision], axis=1)
+    return xp.concatenate([field.reshape(len(slot), -1) for field in decision], axis=1)
 
 
 def plan(
-    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, request: Request, standing: Standing
+    structure: Structure,
+    model: LoadFit,
+    state: FilterState,
+    contexts: Exogenous,
+    request: Request,
+    standing: Standing,
+    compiled: bool,
 ) -> Decision:
     packed = np.concatenate([*standing[:3], standing[3:], pack([*contexts, *request], model)], axis=None)
-    with jax.enable_x64(True):
-        packed = np.asarray(_decide(structure, model, state, packed))
+    packed = np.asarray(arrays.run(_decide, compiled, structure, model, state, packed))
     groups, table = request.held.shape[1:2], request.held.shape[1:]
     shapes = Decision(table, (), groups, groups, groups, groups, table, (*groups, 2), (), groups, (), (), (), ())
     return Decision(*unpack(packed[: len(request.free)], shapes))
 
 
-@partial(jax.jit, static_argnums=0)
 def _outlook(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> Outlook:
     slot, *fields, shares = unpack(packed, (*context_shapes(model), (len(model.weight), structure.tariffs)))
     return outlook(structure, model, state, Exogenous(slot.astype(int), *fields), shares)
 
 
 def look_ahead(
-    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: np.ndarray
+    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: np.ndarray, compiled: bool
 ) -> Outlook:
-    with jax.enable_x64(True):
-        fields = _outlook(structure, model, state, pack([*contexts, shares], model))
+    fields = arrays.run(_outlook, compiled, structure, model, state, pack([*contexts, shares], model))
     return Outlook(*(np.asarray(field)[: len(shares)] for field in fields))

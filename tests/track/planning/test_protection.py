@@ -1,0 +1,119 @@
+"""The limits, counted from each customer's own tariffs."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.track.worlds import World
+from trimtab.errors import InputError
+from trimtab.track import assign_tariffs
+
+PRICES = np.array([4.0, 12.0, 60.0])
+LIMITS = {"max_dear_time": 0.06, "max_bill_rise": 0.0, "max_events": 5, "seasons": ["02-01"], "max_changes": 4}
+GOALS = {
+    "target": lambda day: day,
+    "prices": lambda day: day.select("time", "temperature", purchase_price=pl.col("target") ** 4),
+    "cap": lambda day: day.select("time", "temperature", max_load=1.25),
+}
+
+
+def customers(count, groups=1):
+    number = np.arange(count)
+    frame = pl.DataFrame({"customer": [f"c{each}" for each in number], "opt_out": number % 5 == 0})
+    return frame.with_columns(group=pl.Series([f"g{each % groups}" for each in number]))
+
+
+def world_of(groups=1, **limits):
+    effect = [(0.1, 0, -0.08), (0.2, 0, -0.3)][:groups]
+    return World(effect=effect, prices=PRICES.tolist(), **limits)
+
+
+@pytest.mark.parametrize(
+    ("goal", "groups", "changes"),
+    [("target", 1, {}), ("target", 2, {"min_duration": "2h"}), ("prices", 1, {}), ("cap", 2, {"max_bill_rise": 0.01})],
+)
+def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes):
+    limits = LIMITS | changes
+    world, people, days = world_of(groups, **limits), customers(60, groups), []
+    tracker = world.tracker(compiled=False)
+    for _ in range(16):  # the season changes on the tenth
+        assignment = assign_tariffs(tracker.decide(GOALS[goal](world.ahead(24))), people, tracker)
+        days.append(assignment.table.drop("customer").select(pl.all().to_physical()).to_numpy())
+        tracker.observe(world.send(assignment.shares))
+    tariffs, ledger = np.hstack(days).astype(int), tracker.ledger().drop_nulls("baseline")
+    dear, ends = tariffs == 2, np.arange(23, 16 * 24, 24)
+    assert dear.any(axis=0).sum() > 10
+    assert (tariffs[people["opt_out"].to_numpy()] == 1).all()
+    assert (dear.cumsum(axis=1)[:, ends] <= 0.06 * (ends + 1) + 1e-3).all()
+    changed = np.diff(tariffs, prepend=1) != 0
+    assert changed.reshape(60, 16, 24).sum(axis=2).max() <= 4
+    assert max(season.sum(axis=1).max() for season in np.split(changed & dear, [9 * 24], axis=1)) <= 5
+    load = ledger["baseline"].to_numpy().reshape(-1, groups).T[np.arange(60) % groups]
+    bills = (load * PRICES[tariffs]).cumsum(axis=1) / (load * PRICES[1]).cumsum(axis=1)
+    assert bills[:, ends].max() <= 1 + limits["max_bill_rise"] + 1e-5
+    sent = ledger.group_by("time", maintain_order=True).agg(pl.mean("High"))["High"]
+    np.testing.assert_allclose(sent, dear.mean(axis=0))
+
+
+def test_each_group_has_its_own_dear_time():
+    world = world_of(2, max_dear_time=0.05)
+    shares = world.tracker(compiled=False).decide(world.ahead(72).with_columns(pl.col("target") - 0.05))
+    assert 0.04 < shares.filter(group="g1")["High"].mean() <= 0.05
+
+
+def test_later_days_lend_no_dear_time_and_the_miss_is_flagged():
+    world = world_of(max_dear_time=0.05)
+    tracker = world.tracker(compiled=False)
+    tracker.decide(world.ahead(24 * 8)[24:].with_columns(target=pl.lit(None, pl.Float64)))
+    day = tracker.decide(world.ahead(24).with_columns(pl.col("target") - 0.2))
+    assert 0 < day["High"].mean() <= 0.05
+    assert day["out_of_reach"].all()
+
+
+def test_periods_within_the_notice_keep_their_tariffs():
+    world = world_of(min_notice="6h", holdout=0)
+    tracker, day = world.tracker(compiled=False), world.ahead(24)
+    first = tracker.decide(day.with_columns(pl.col("target") - 1), now=day["time"][0] - timedelta(hours=2))
+    assert first["High"].to_list() == [0] * 4 + [1] * 20
+    again = tracker.decide(day.with_columns(pl.col("target") + 1), now=day["time"][4])
+    assert again["High"].to_list() == [0] * 4 + [1] * 6 + [0] * 14
+    assert any("min_notice" in note for note in tracker.notes)
+    assert any("replaced" in note for note in tracker.notes)
+
+
+def test_barred_hours_follow_one_set_of_zone_rules():
+    first = datetime(2027, 1, 4, tzinfo=UTC)
+    world = world_of(clock="America/Vancouver", barred={"High": ["22:00-07:00"]}, first=first, holdout=0)
+    tracker = world.tracker(compiled=False)
+    shares = tracker.decide(world.ahead(24).with_columns(pl.col("target") - 1))
+    table = assign_tariffs(shares, customers(10), tracker).table
+    dear = [int(title[11:13]) for title in table.columns[1:] if (table[title] == "High").any()]
+    assert sorted(dear) == list(range(7, 22))
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"max_share": {"High": 0.3}}, "max_share"),
+        ({"barred": {"High": ["00:00-02:00"]}}, "barred"),
+        ({"max_dear_time": 0.05}, "max_dear_time"),
+        ({"max_bill_rise": 0.02}, "max_bill_rise"),
+        ({"max_changes": 4}, "max_changes"),
+        ({"max_events": 3, "seasons": ["01-01"]}, "max_events"),
+    ],
+)
+def test_assign_refuses_shares_past_a_limit(limits, message):
+    world = world_of(**limits)
+    tracker, high = world.tracker(compiled=False), 1.0 * (np.arange(24) % 4 == 1)
+    with pytest.raises(InputError, match=message):
+        assign_tariffs(world.ahead(24).with_columns(Low=0.0, Normal=1 - high, High=high), customers(10), tracker)
+    assert len(tracker.ledger()) == world.start
+
+
+def test_decide_knows_the_opt_outs():
+    world = world_of(holdout=0)
+    tracker = world.tracker(compiled=False)
+    assert tracker.update(world.spec, customers(100)) == ["customers: 100, of whom 20 opted out"]
+    assert tracker.decide(world.ahead(4).with_columns(target=0.0))["High"].max() == pytest.approx(0.8, abs=0.01)
