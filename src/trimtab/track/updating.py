@@ -55,7 +55,7 @@ def update_spec(timeline: Timeline, spec: TrackSpec, customers: Any) -> list[str
     said = [f"{key}: {_shown(before[key])} -> {_shown(value)}" for key, value in after.items() if value != before[key]]
     if customers is not None:
         said.append(f"customers: {people.sizes.sum():,}, of whom {np.count_nonzero(~people.willing):,} opted out")
-    return said + _consequences(timeline, counted[len(past) :])
+    return said and said + _consequences(timeline, counted[len(past) :])
 
 
 def _shown(value: Any) -> str:

@@ -54,9 +54,9 @@ def test_half_a_history_in_other_units_is_refused():
 def test_a_stray_date_is_left_out_and_a_history_needs_no_tariffs():
     homes = Homes(0)
     history = homes.history.drop("Normal", "High")
-    homes.history = pl.concat([history, history[:1].with_columns(pl.col("time").dt.offset_by("-55y"))])
+    homes.history = pl.concat([history, history[:1].with_columns(pl.col("time").dt.offset_by("-9y"))])
     tracker = homes.tracker()
-    assert tracker.left_out == {"a stray date, first at 1970-11-03 00:00 UTC": 1}
+    assert tracker.left_out == {"a stray date, first at 2016-11-03 00:00 UTC": 1}
     assert any("names no tariffs" in note for note in tracker.notes)
 
 

@@ -32,7 +32,12 @@ def world_of(groups=1, **limits):
 
 @pytest.mark.parametrize(
     ("goal", "groups", "changes"),
-    [("target", 1, {}), ("target", 2, {"min_duration": "2h"}), ("prices", 1, {}), ("cap", 2, {"max_bill_rise": 0.01})],
+    [
+        ("target", 1, {}),
+        ("target", 2, {"min_duration": "2h"}),
+        ("prices", 1, {"max_bill_rise": 0.05}),
+        ("cap", 2, {"max_bill_rise": 0.01}),
+    ],
 )
 def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes):
     limits = LIMITS | changes
@@ -44,7 +49,7 @@ def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes
         tracker.observe(world.send(assignment.shares))
     tariffs, ledger = np.hstack(days).astype(int), tracker.ledger().drop_nulls("baseline")
     dear, ends = tariffs == 2, np.arange(23, 16 * 24, 24)
-    assert dear.any(axis=0).sum() > 10
+    assert dear.any(axis=0).sum() > 5
     assert (tariffs[people["opt_out"].to_numpy()] == 1).all()
     assert (dear.cumsum(axis=1)[:, ends] <= 0.06 * (ends + 1) + 1e-3).all()
     changed = np.diff(tariffs, prepend=1) != 0

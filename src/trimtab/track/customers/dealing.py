@@ -1,6 +1,7 @@
 """Dealing a request's shares to the roster, a day at a time, within each customer's own limits."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt
@@ -14,13 +15,14 @@ from trimtab.track.planning.deciding import days_of
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Block:
     """Asked rows in which every customer keeps one tariff."""
 
     places: Int[np.ndarray, " rows"]  # in the roster
-    periods: int  # that a customer must be able to afford: the rest of a block too
+    periods: int  # that a customer must be able to afford: the rest of the block too
     surcharges: Float[np.ndarray, "groups tariffs"]
     continues: UInt[np.ndarray, " customers"] | None  # the tariffs of a part of it that was assigned earlier
+    follows: bool  # it has the allocation of the block before it, and events or changes are limited
     among: Bool[np.ndarray, " customers"]
 
 
@@ -45,74 +47,65 @@ def deal(
         room[: BILL + 1] += least
         room[DEAR_TIME] += np.inf if timeline.setup.spec.max_dear_time == 1 else 0
         room[BILL] += 0 if timeline.structure.billed else np.inf
-        stretches = _stretches(timeline, roster, rows[day], willing)
+        blocks = _blocks(timeline, roster, rows[day], willing)
         for group, own in enumerate(members):
-            _deal_group(roster, stretches, group, own, Rotation(default, room[:, own], lottery[own]))
+            _deal_group(roster, blocks, group, own, Rotation(default, room[:, own], lottery[own]))
         if day.stop < len(rows):
             totals, done = totals + accounts.movements(timeline, roster, done, end), end
 
 
-def _stretches(timeline: Timeline, roster: Roster, rows: np.ndarray, willing: np.ndarray) -> list[_Stretch]:
-    """Blocks or, where events or changes are limited, runs of one allocation."""
+def _blocks(timeline: Timeline, roster: Roster, rows: np.ndarray, willing: np.ndarray) -> list[_Block]:
     setup, begin, end = timeline.setup, int(rows[0]), int(rows[-1]) + 1
     known, asked = timeline.calendar.limits(begin, end), rows - begin
     records = timeline.ledger.get(begin, end + int(known.length[-1]))
-    places, extra, first = (
-        np.searchsorted(roster.rows, rows),
-        accounts.surcharges(timeline, records),
-        known.first[asked],
-    )
-    apart = np.diff(first) > 0
-    if setup.spec.in_windows:
-        apart &= (np.diff(rows) > 1) | limits.changes(roster.asked[places])
-    stretches = []
-    for part in np.split(np.arange(len(rows)), np.flatnonzero(apart) + 1):
-        shares, start, last = roster.asked[places[part[0]]], rows[part[0]], asked[part[-1]]
-        if (shares[:, setup.spec.default_index] >= 1).all():
+    places, extra = np.searchsorted(roster.rows, rows), accounts.surcharges(timeline, records)
+    earlier, blocks = ~np.isin(roster.rows, rows), list[_Block]()
+
+    @cache
+    def among(day: int, share: float) -> np.ndarray:
+        return willing & ~held_out(roster.ids, setup.seed, day, share)
+
+    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(known.first[asked])) + 1):
+        place, start, at = places[part[0]], rows[part[0]], asked[part[0]]
+        if (roster.asked[place, :, setup.spec.default_index] >= 1).all():
             continue
-        stop, among = int(known.first[last] + known.length[last]), willing.copy()
-        near = (roster.rows >= min(first[part[0]], start - setup.spec.in_windows)) & (roster.rows < stop)
-        others = np.flatnonzero(near & ~np.isin(roster.rows, rows)).tolist()
-        others = [
-            at
-            for at in others
-            if roster.rows[at] >= first[part[0]] or np.abs(roster.asked[at] - shares).max() < limits.SAME_SHARE
-        ]
-        for day, share in set(
-            zip(known.day[asked[part]], np.nan_to_num(records["held_out"][asked[part]]), strict=True)
-        ):
-            among &= ~held_out(roster.ids, setup.seed, day, share) if share else True
-        periods = len(part) if others else int(stop - start)
+        stop = int(known.first[at] + known.length[at])
+        others = np.flatnonzero(earlier & (roster.rows >= known.first[at]) & (roster.rows < stop)).tolist()
+        periods, adjoins = len(part) if others else int(stop - start), place and roster.rows[place - 1] == start - 1
+        follows = bool(setup.spec.in_windows and adjoins and not limits.changes(roster.asked[place - 1 : place + 1])[0])
+        if follows and not (blocks and blocks[-1].places[-1] == place - 1):
+            others.append(place - 1)
         surcharges = extra[asked[part]].sum(axis=0) * periods / len(part)
-        stretches.append(
-            _Stretch(places[part], periods, surcharges, roster.tariffs[others[0]] if others else None, among)
+        free = among(known.day[at], np.nan_to_num(records["held_out"][at]))
+        blocks.append(
+            _Block(places[part], periods, surcharges, roster.tariffs[others[0]] if others else None, follows, free)
         )
-    return stretches
+    return blocks
 
 
-def _deal_group(roster: Roster, stretches: list[_Stretch], group: int, own: np.ndarray, rotation: Rotation) -> None:
-    """Cheap tariffs come first, as their rebates pay for the day's dear ones."""
-    default, dealt = rotation.default, np.full((len(stretches), len(own)), rotation.default, np.uint8)
+def _deal_group(roster: Roster, blocks: list[_Block], group: int, own: np.ndarray, rotation: Rotation) -> None:
+    """Cheap tariffs come first, as their rebates pay for the day's dear ones.
+
+    In a window of several blocks, each customer has one unbroken turn. Others take over where their limits end it.
+    """
+    default, dealt = rotation.default, np.full((len(blocks), len(own)), rotation.default, np.uint8)
     for cheap in (True, False):
-        for stretch, tariffs in zip(stretches, dealt, strict=True):
-            shares, surcharges, among = (
-                roster.asked[stretch.places[0], group],
-                stretch.surcharges[group],
-                stretch.among[own],
-            )
+        for number, (block, tariffs) in enumerate(zip(blocks, dealt, strict=True)):
+            shares, surcharges, among = roster.asked[block.places[0], group], block.surcharges[group], block.among[own]
             counts = head_counts(shares, default, len(own), int(among.sum()))
             side = np.arange(default) if cheap else np.arange(default + 1, len(shares))
+            if not block.follows or block.continues is not None:
+                rested = np.full(len(own), block.continues is None)
             if not counts[side].any():
                 continue
-            if stretch.continues is None:
-                # Those who are first in line get each of several tariffs in turn.
-                for tariff in np.roll(side[counts[side] > 0], roster.rows[stretch.places[0]] // stretch.periods):
-                    rotation.deal(tariffs, tariff, counts[tariff], among, stretch.periods, surcharges[tariff])
-            else:
-                before = stretch.continues[own]
-                stay = among & np.isin(before, side) & (cheap | rotation.affords(stretch.periods, surcharges[before]))
-                tariffs[stay] = before[stay]
-            rotation.charge(tariffs, cheap, len(stretch.places), surcharges * len(stretch.places) / stretch.periods)
-    for stretch, tariffs in zip(stretches, dealt, strict=True):
-        for place in stretch.places:
-            roster.tariffs[place, own] = tariffs
+            if block.follows or block.continues is not None:
+                before = dealt[number - 1] if block.continues is None else block.continues[own]
+                stay = among & np.isin(before, side) & (cheap | rotation.affords(block.periods, surcharges[before]))
+                tariffs[stay], rested = before[stay], rested & (before == default)
+                counts = np.maximum(counts - np.bincount(before[stay], minlength=len(shares)), 0)
+            # Those who are first in line get each of several tariffs in turn.
+            for tariff in np.roll(side[counts[side] > 0], roster.rows[block.places[0]] // block.periods):
+                rotation.deal(tariffs, tariff, counts[tariff], among & rested, block.periods, surcharges[tariff])
+            rotation.charge(tariffs, cheap, len(block.places), surcharges * len(block.places) / block.periods)
+    for block, tariffs in zip(blocks, dealt, strict=True):
+        roster.tariffs[block.places[:, None], own] = tariffs

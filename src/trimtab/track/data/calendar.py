@@ -49,7 +49,6 @@ class Calendar:
     @classmethod
     def look_up(cls, spec: TrackSpec, grid: PeriodGrid) -> "Calendar":
         country, place = _zone_facts(spec.local_zone)
-        country = REGIONS.get(_canonical(spec.local_zone), country)
         return cls(spec, grid, _holidays(spec.holidays, country, 1970 + int(grid.origin // YEAR)), place)
 
     def dates(self, rows: Int[np.ndarray, " periods"]) -> Dates:
@@ -94,30 +93,17 @@ class Calendar:
         return max(int(rows[(local_times(self.grid.times(rows), self.spec.local_zone) >= day * DAY).argmax()]), 0)
 
 
-def _canonical(zone: str) -> str:
-    """The zone that an alias such as "US/Eastern" links to. A zone with a place of its own is no alias."""
-    if f"\t{zone}\t" in _zone_file("zone.tab").replace("\n", "\t"):
-        return zone
-    link = re.search(rf"^L (\S+) {re.escape(zone)}$", _zone_file("tzdata.zi"), re.MULTILINE)
-    return link[1] if link else zone
-
-
-def _zone_file(name: str) -> str:
-    return files("tzdata.zoneinfo").joinpath(name).read_text(encoding="utf-8")
-
-
 def _zone_facts(zone: str) -> tuple[str | None, tuple[float, float] | None]:
-    """The country and the main city of a time zone, from the zone database's own table."""
-    zone = _canonical(zone)
-    if zone.startswith("Etc/"):  # an offset is no place
-        return None, None
-    for line in _zone_file("zone.tab").splitlines():
-        fields = line.split("\t")
-        if fields[2:3] == [zone] and (match := re.match(r"([+-])(\d\d)(\d\d)\d*([+-])(\d{3})(\d\d)", fields[1])):
+    """The country and the main city of a time zone, or of the one that it is an alias of, from the zone database."""
+    table, rules = (files("tzdata.zoneinfo").joinpath(name).read_text("utf-8") for name in ("zone.tab", "tzdata.zi"))
+    for name in (zone, *re.findall(rf"^L (\S+) {re.escape(zone)}$", rules, re.MULTILINE)):
+        if match := re.search(
+            rf"^(\w\w)\t([+-])(\d\d)(\d\d)\d*([+-])(\d{{3}})(\d\d)\d*\t{re.escape(name)}\s", table, re.M
+        ):
             latitude, longitude = (
-                float(match[at] + "1") * (int(match[at + 1]) + int(match[at + 2]) / 60) for at in (1, 4)
+                float(match[at] + "1") * (int(match[at + 1]) + int(match[at + 2]) / 60) for at in (2, 5)
             )
-            return fields[0], (latitude, longitude)
+            return REGIONS.get(name, match[1]), (latitude, longitude)
     return None, None
 
 

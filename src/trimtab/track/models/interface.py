@@ -44,7 +44,7 @@ class LoadModel(Protocol):
         """A forecast's `edge`, `edge_fraction` and `overlap`."""
 
     def strength(self, view: GroupView) -> tuple[Array, Array]:
-        """The response to cheap and to dear tariffs over that of fresh customers in this season, and its std."""
+        """The response to cheap and to dear tariffs over that on their first day, and its std. In NumPy."""
 
     def robustify(
         self, view: GroupView, slot: Array, seen: Observation, *forecast: Array

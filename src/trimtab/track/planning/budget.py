@@ -17,7 +17,7 @@ from trimtab.track.planning.objectives import Problem
 from trimtab.track.planning.request import Request, Standing
 
 RESERVE_DAYS = 30  # of allowance that is kept for worse periods: a spell of weather is shorter
-HALVINGS = 8  # of the range of prices; trimming takes up the rest
+HALVINGS = 8  # of the range of prices; mixing two plans takes up the rest
 SLACK = 1e-5  # of a period's budget, kept back against rounding
 
 
@@ -53,20 +53,30 @@ def within_budget(
     most = 2 * size.max() * steepest.max() / xp.maximum(xp.abs(problem.usage).max(axis=(1, 3)), 1e-9)
     most *= xp.maximum(request.commits.max(), 1)
 
+    def excess(shares: Array) -> Float[Array, "accounts groups"]:
+        return (shares[None] * problem.usage).sum(axis=(1, 3)) - xp.maximum(problem.bank, 0)
+
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        tries, low, high, bound, best = carry
+        """A step of bisection, which keeps each group's last plan that overdraws and its last that does not."""
+        tries, low, high, bound, eager, safe = carry
         trial = xp.where(bound, ((xp.sqrt(low) + xp.sqrt(high)) / 2) ** 2, low)
-        shares = choose(trial)
-        over = (shares[None] * problem.usage).sum(axis=(1, 3)) > xp.maximum(problem.bank, 0)
-        # The last plan that overdraws is kept: trimmed, it spends the bank exactly.
-        best = xp.where(over.any() | (tries == 0), shares, best)
-        return tries + 1, xp.where(over, trial, low), xp.where(bound & ~over, trial, high), bound | over, best
+        over = excess(shares := choose(trial)) > 0
+        overdraws, bound = over.any(axis=0)[None, :, None], bound | over
+        eager = xp.where(overdraws | ~bound.any(axis=0)[None, :, None], shares, eager)
+        safe = xp.where(overdraws, safe, shares)
+        return tries + 1, xp.where(over, trial, low), xp.where(bound & ~over, trial, high), bound, eager, safe
 
     def unsettled(carry: tuple[Any, ...]) -> Array:
         return (carry[0] == 0) | (carry[3].any() & (carry[0] <= HALVINGS))
 
-    start = (0, price, price + most, xp.zeros(price.shape, bool), request.held)
-    *_, bound, shares = arrays.while_loop(unsettled, attempt, start) if len(request.free) > 1 else attempt(start)
+    idle = xp.where(request.free[:, None, None], 0, request.held)
+    start = (0, price, price + most, xp.zeros(price.shape, bool), idle, idle)
+    *_, bound, eager, safe = arrays.while_loop(unsettled, attempt, start) if len(request.free) > 1 else attempt(start)
+    # The mixture of the two that spends the bank exactly. No period keeps cheap tariffs beside dear ones.
+    mix = xp.where(excess(eager) > 0, excess(eager) / xp.maximum(excess(eager) - excess(safe), 1e-300), 0)
+    shares = eager + (xp.minimum(mix.max(axis=0), 1)[None, :, None] * request.free[:, None, None]) * (safe - eager)
+    dear = (shares @ (structure.side < 0)).sum(axis=1) * request.free > 0
+    shares = xp.where(dear[:, None, None] & (structure.side > 0)[None, None], 0, shares)
     return _trim(structure, request, problem, shares), bound.any() | (price > 0).any()
 
 

@@ -142,6 +142,7 @@ def _standing(
 ) -> tuple[Request, Standing]:
     setup, ledger, slots = timeline.setup, timeline.ledger, timeline.calendar.grid.per_day
     bank, elapsed = limits.bank(timeline, begin, records, asked)
+    bank = bank - limits.reserve(timeline, timeline.known(begin, begin + 1).length[0])
     bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
     windows = events = limits.UNLIMITED
     if timeline.structure.windows:

@@ -50,6 +50,17 @@ def bank(
     return left, total[COUNTED] + len(records[asked])
 
 
+def reserve(timeline: Timeline, periods: int) -> Float[np.ndarray, "2 groups"]:
+    """What stays in the banks once tariffs are assigned: a customer cannot use less than a whole block's worth."""
+    setup, model = timeline.setup, timeline.setup.model
+    if not setup.listed:
+        return np.zeros((2, len(setup.sizes)))
+    surcharge = (
+        (model.prices[-1] - model.prices[setup.spec.default_index]) * model.groups.typical.max(axis=1) / model.size
+    )
+    return periods * setup.willing * np.stack([np.full(len(surcharge), setup.spec.max_dear_time < 1), surcharge])
+
+
 def changes(shares: Float[np.ndarray, "rows groups tariffs"]) -> Bool[np.ndarray, " rows-1"]:
     return np.abs(np.diff(shares, axis=0)).max(axis=(1, 2)) > SAME_SHARE
 

@@ -61,6 +61,7 @@ def _offer_day(scratch: Timeline, timeline: Timeline, rows: np.ndarray, in_time:
     records["baseline"] = ahead.baseline
     budgets.book(spec, records, setup.model.size, setup.willing)
     bank += budgets.allowance(spec, records[asked], setup.model.size).sum(axis=0)
+    bank -= limits.reserve(timeline, known.length[0])
     # By what a whole group on a tariff uses of the willing, of the dear time and of the bill.
     usage = np.zeros((3, *ahead.effect.shape))
     usage[0], usage[1] = 1, known.length[:, None, None] * (side < 0) * (spec.max_dear_time < 1)
