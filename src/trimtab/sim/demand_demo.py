@@ -15,6 +15,7 @@ from trimtab.track import Tracker
 
 STEERED_DAYS, METERS, METERED_DAYS, CUSTOMERS = 90, 40, 56, 1000
 LIMITS = {
+    "prices": [4.0, 12.0, 20.0],
     "max_dear_time": 0.05,
     "max_bill_rise": 0.0,
     "max_events": 60,

@@ -12,12 +12,13 @@ def test_a_real_extract_starts_a_tracker_as_it_is_and_its_clocks_are_doubted(dat
     tracker = Tracker.from_history(data / "london/electrical_demand_data.csv", spec)
     assert sum(tracker.left_out.values()) == 2
     assert any("clocks" in note for note in tracker.notes)
-    low, high = (tracker.response().filter(tariff=name)["effect"].mean() for name in ("Low", "High"))
-    assert high < 0 < low
 
 
-def test_the_aligned_history_draws_no_warning(data):
-    assert read_history(data / "london/mean.csv", load_spec(SPEC)).notes == []
+def test_the_aligned_history_draws_no_warning_and_shows_the_response(data):
+    tracker = Tracker.from_history(pl.read_csv(data / "london/mean.csv").head(270 * 48), SPEC)
+    assert (tracker.notes, tracker.left_out, tracker.alarms()) == ([], {}, [])
+    low, high = (tracker.response().filter(tariff=name).mean() for name in ("Low", "High"))
+    assert high["effect_high"][0] < 0 < low["effect_low"][0]
 
 
 def test_tariffs_and_weather_join_from_files_with_their_own_zones(data):

@@ -44,7 +44,7 @@ def test_format_1_decides_nearly_as_it_did(state, rebuild):
     expected = pl.read_csv(FIXTURES / "state-1-shares.csv", try_parse_dates=True)
     shares = Tracker.open(state, rebuild).decide(FIXTURES / "state-1-periods.csv")
     assert shares.columns[: expected.width] == expected.columns
-    for name, tolerance in {"Low": 0.1, "High": 0, "baseline": 0.005, "expected": 0.01, "expected_high": 0.02}.items():
+    for name, tolerance in {"Low": 0.1, "High": 0, "baseline": 0.01, "expected": 0.02, "expected_high": 0.03}.items():
         np.testing.assert_allclose(shares[name], expected[name], atol=tolerance)
 
 

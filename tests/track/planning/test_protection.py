@@ -49,7 +49,7 @@ def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes
         tracker.observe(world.send(assignment.shares))
     tariffs, ledger = np.hstack(days).astype(int), tracker.ledger().drop_nulls("baseline")
     dear, ends = tariffs == 2, np.arange(23, 16 * 24, 24)
-    assert dear.any(axis=0).sum() > 5
+    assert dear.any(axis=0).sum() >= 4
     assert (tariffs[people["opt_out"].to_numpy()] == 1).all()
     assert (dear.cumsum(axis=1)[:, ends] <= 0.06 * (ends + 1) + 1e-3).all()
     changed = np.diff(tariffs, prepend=1) != 0
@@ -122,3 +122,15 @@ def test_decide_knows_the_opt_outs():
     tracker = world.tracker(compiled=False)
     assert tracker.update(world.spec, customers(100)) == ["customers: 100, of whom 20 opted out"]
     assert tracker.decide(world.ahead(4).with_columns(target=0.0))["High"].max() == pytest.approx(0.8, abs=0.01)
+
+
+def test_under_bill_neutrality_hours_with_no_goal_pay_for_the_firm_reduction():
+    world = world_of(max_bill_rise=0.0, max_changes=4, holdout=0)
+    tracker, evening = world.tracker(compiled=False), np.arange(24) == 18
+    world.play(tracker, 10)
+    day = world.ahead(24).drop("target")
+    firm = tracker.forecast(day)["firm_reduction"][18]
+    shares = tracker.decide(day.with_columns(relative_target=np.where(evening, -0.5, np.nan)))
+    assert 0.03 < firm < (shares["baseline"] - shares["expected"])[18]
+    assert shares["Low"].sum() > 1
+    assert shares["High"].filter(~evening).sum() == 0

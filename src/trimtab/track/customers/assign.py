@@ -101,7 +101,7 @@ def assign_tariffs(
                 f"limits are {MAX_COLUMNS - 1:,} periods and {MOST_CELLS:,} cells. Assign fewer days at once."
             )
         late = rows < limits.first_with_notice(timeline, int(rows[-1]), read_instant(now, spec))
-        if late.any():
+        if (asked[late, :, spec.default_index] < 1).any():
             source.notes.append(
                 f"{late.sum():,} periods begin within min_notice, so customers keep the tariffs that they had."
             )

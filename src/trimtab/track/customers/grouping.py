@@ -1,5 +1,7 @@
 """Meters into groups, by how they respond to tariffs and by the shape of their day."""
 
+from contextlib import suppress
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -7,6 +9,7 @@ LEAST_MEMBERS = 5
 _LEAST_EVENT_DAYS = 4
 _SEASON_DAYS = 28
 _SWEEPS = 4
+_STARTS, _ITERATIONS = 10, 30  # of k-means
 # Against a daily shape of spread 1: groups are for steering, so a response that is well known decides them.
 _RESPONSE_WEIGHT = 3.0
 
@@ -66,12 +69,23 @@ def cluster(
         parts.append(_RESPONSE_WEIGHT * _trim(shrink(effects, variances)[:, None]) / raw_spread)
     points = np.hstack(parts)
     for count in range(min(most, len(points) // LEAST_MEMBERS, len(np.unique(points, axis=0))), 1, -1):
-        from sklearn.cluster import KMeans
-
-        groups = KMeans(count, n_init=10, random_state=seed).fit_predict(points)
+        groups = _k_means(points, count, np.random.default_rng(seed))
         if np.bincount(groups, minlength=count).min() >= LEAST_MEMBERS:
             return groups
     return np.zeros(len(points), int)
+
+
+def _k_means(points: Float[np.ndarray, "meters features"], count: int, rng: np.random.Generator) -> np.ndarray:
+    """The best of several starts. One that loses a cluster is passed over."""
+    from scipy.cluster.vq import ClusterError, kmeans2
+
+    best, least = np.zeros(len(points), int), np.inf
+    for _ in range(_STARTS):
+        with suppress(ClusterError):
+            centres, groups = kmeans2(points, count, _ITERATIONS, minit="++", missing="raise", seed=rng)
+            if (inertia := ((points - centres[groups]) ** 2).sum()) < least:
+                best, least = groups, inertia
+    return best
 
 
 def _trim(values: Float[np.ndarray, "meters features"]) -> Float[np.ndarray, "meters features"]:

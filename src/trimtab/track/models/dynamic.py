@@ -22,6 +22,7 @@ SHAPE_DAYS = 20 * 365  # in which the response's terms relax to their prior; its
 FATIGUE_DAYS = np.array([3.0, 21.0])  # over which exposure is remembered
 FULL_EXPOSURE = 4 / 24  # everyone, four hours a day
 STALE_STD, STALE_DAYS = 0.6, 90  # how far the strength may have moved unseen, after a season with no steering
+EARLY_DAYS = 15  # of use, with which later strength is compared: the very first are often a novelty
 LEAST_GAIN = 0.1  # keeps a ratio of strengths finite
 TREND_DAYS = 6  # over which scores of one sign add up to a trend
 DRIFT_RATE, DRIFT_DRAG = 0.4, 0.15  # a day, in the log of the drift: per unit of autocorrelation, and without any
@@ -109,7 +110,7 @@ def edges(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array, Arra
 
 def strength(view: GroupView) -> tuple[Array, Array]:
     belief, terms = view.belief, view.belief.response[_MODULATION]
-    fresh = np.pad(belief.first_season, ((0, 0), (2, 2)))
+    fresh = np.pad(belief.early[:, 1:] / np.maximum(belief.early[:, :1], 1), ((0, 0), (2, 2)))
     first = np.maximum(1 + fresh @ terms, LEAST_GAIN)
     ratio = (1 + _modulators(view) @ terms) / first
     gradient = (_modulators(view) - ratio[:, None] * fresh) / first[:, None] * (belief.unseen > 0)[:, None]
@@ -204,7 +205,7 @@ def next_day(view: GroupView, calendar: Array) -> Belief:
         exposure=xp.concat([0 * today, past + (today - past) / FATIGUE_DAYS[:, None]]),
         score=0 * belief.score,
         unseen=unseen,
-        first_season=xp.where(belief.unseen[:, None] > 0, belief.first_season, belief.season[None]),
+        early=belief.early + xp.outer((today[0] > 0) & (belief.early[:, 0] < EARLY_DAYS), xp.append(1, belief.season)),
         drift=xp.stack([drift, kept * trend + xp.sqrt(1 - kept**2) * standard]),
     )
 

@@ -44,7 +44,7 @@ class LoadModel(Protocol):
         """A forecast's `edge`, `edge_fraction` and `overlap`."""
 
     def strength(self, view: GroupView) -> tuple[Array, Array]:
-        """The response to cheap and to dear tariffs over that on their first day, and its std. In NumPy."""
+        """The response to cheap and to dear tariffs over that on their first days, and its std. In NumPy."""
 
     def robustify(
         self, view: GroupView, slot: Array, seen: Observation, *forecast: Array

@@ -24,7 +24,7 @@ class TariffResponse(NamedTuple):
     rebound_std: Float[np.ndarray, " groups"]  # of its sum
     anticipation: Float[np.ndarray, " groups"]  # the rise just before a long event, as a fraction of its cut
     snapback: Float[np.ndarray, " groups"]  # and just after it, beyond the rebound
-    strength: Float[np.ndarray, "groups 2"]  # to cheap and to dear tariffs, over that on their first day
+    strength: Float[np.ndarray, "groups 2"]  # to cheap and to dear tariffs, over that on their first days
     strength_std: Float[np.ndarray, "groups 2"]
 
     @property

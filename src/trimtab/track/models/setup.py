@@ -152,7 +152,7 @@ def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[f
         season=np.zeros((count, 2)),
         exposure=np.zeros((count, 3, 2)),
         unseen=np.zeros((count, 2)),
-        first_season=np.zeros((count, 2, 2)),
+        early=np.zeros((count, 2, 3)),
         score=np.zeros((count, 2, 2)),
         drift=np.tile([[Settings(*model.settings).least_drift], [0]], (count, 1, 2)),
         volatility=np.tile(noise.VOLATILITY, (count, 1)),

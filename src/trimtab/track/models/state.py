@@ -26,7 +26,7 @@ class Belief(NamedTuple):
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
     sent: Float[Array, "snapback tariffs"]  # the shares of the last periods, in order of time
     season: Float[Array, "2"]  # today's place in the year, as a cosine and a sine
-    first_season: Float[Array, "2 2"]  # the same for the day on which each side was first used
+    early: Float[Array, "2 3"]  # by side: its first days of use, and the sum of their `season`
     exposure: Float[Array, "3 2"]  # to cheap and to dear tariffs: today so far, over days, over weeks
     score: Float[Array, "2 2"]  # today's gradient of the log likelihood in each side's strength, and its information
     drift: Float[Array, "2 2"]  # by side: the log of the strength's daily variance, and the recent standardised score

@@ -54,7 +54,9 @@ def within_budget(
     most *= xp.maximum(request.commits.max(), 1)
 
     def excess(shares: Array) -> Float[Array, "accounts groups"]:
-        return (shares[None] * problem.usage).sum(axis=(1, 3)) - xp.maximum(problem.bank, 0)
+        return (shares[None] * problem.usage).sum(axis=(1, 3)) - problem.bank * (
+            (shares @ (structure.side < 0) > 0).any(axis=0)[None] | (problem.bank > 0)
+        )
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         """A step of bisection, which keeps each group's last plan that overdraws and its last that does not."""

@@ -112,7 +112,7 @@ def _decide_day(
         costs=goals[3:].T,
         free=goals[2],
         leader=np.arange(count),
-        cap=known.cap * aimed[:, None],
+        cap=known.cap * (aimed[:, None] | (timeline.structure.billed & (timeline.structure.side > 0))),
         held=records["shares"],
         commits=goals[2],
         opening=aimed.cumsum() <= timeline.opening - ledger.totals[AIMED] + records["tally"][asked, AIMED].sum(),

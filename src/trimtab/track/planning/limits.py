@@ -51,14 +51,18 @@ def bank(
 
 
 def reserve(timeline: Timeline, periods: int) -> Float[np.ndarray, "2 groups"]:
-    """What stays in the banks once tariffs are assigned: a customer cannot use less than a whole block's worth."""
+    """What stays in the banks, since a customer cannot use less than a whole block's worth.
+
+    Dear time is saved up for its own sake, so its reserve waits until tariffs are assigned.
+    """
     setup, model = timeline.setup, timeline.setup.model
-    if not setup.listed:
-        return np.zeros((2, len(setup.sizes)))
-    surcharge = (
-        (model.prices[-1] - model.prices[setup.spec.default_index]) * model.groups.typical.max(axis=1) / model.size
-    )
-    return periods * setup.willing * np.stack([np.full(len(surcharge), setup.spec.max_dear_time < 1), surcharge])
+    kept = np.zeros((2, len(setup.sizes)))
+    if setup.listed and setup.spec.max_dear_time < 1:
+        kept[0] = periods * setup.willing
+    if timeline.structure.billed:
+        surcharge = model.prices[-1] - model.prices[setup.spec.default_index]
+        kept[1] = periods * setup.willing * surcharge * model.groups.typical.max(axis=1) / model.size
+    return kept
 
 
 def changes(shares: Float[np.ndarray, "rows groups tariffs"]) -> Bool[np.ndarray, " rows-1"]:

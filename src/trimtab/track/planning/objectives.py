@@ -14,6 +14,7 @@ from trimtab.track.planning.request import Request, Standing
 from trimtab.track.spec.schema import GOALS
 
 CAP_RISK = 0.05  # of passing a cap: below it, customers are left alone
+REBATE_WEIGHT = 0.02  # of moving load in a period with no goal, where cheap tariffs may pay for dear ones
 HURDLE = 0.01  # of the cost of load: moving it for less than this is not worth disturbing anyone
 
 
@@ -115,14 +116,14 @@ def pose(
         model.weight @ ahead.baseline,
         request.kind > 0,
     )
-    goal = Goal(baseline, 0.0, 0.0, 0.0)
+    goal = Goal(baseline, 0.0, 0.0)
     for kind, name in enumerate(GOALS, 1):
         rows = request.kind == kind
         own = OBJECTIVES[name](request.value, rows, baseline, *request.costs.T)
         goal = Goal(*(xp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
 
     side, default = structure.side[None, None], structure.default
-    loss: SquaredError | PinballLoss = SquaredError(goal.level, aimed * 1.0)
+    loss: SquaredError | PinballLoss = SquaredError(goal.level, xp.where(aimed, 1.0, REBATE_WEIGHT * structure.billed))
     moving = xp.broadcast_to(settings.move_cost * (side != 0), request.held.shape)
     if structure.loss == "linear":
         # Groups share their weather, so their errors are taken to add up. About half of a group is moved.

@@ -52,6 +52,7 @@ def _offer_day(scratch: Timeline, timeline: Timeline, rows: np.ndarray, in_time:
     ahead = look_ahead(scratch.structure, *inputs, contexts, records["shares"], scratch.compiled)
 
     cap = known.cap * (known.first >= in_time)[:, None]
+    windows = limits.UNLIMITED
     if spec.in_windows:
         alone = timeline.ledger.get(begin, end)["shares"]
         alone[asked] = side == 0
@@ -68,19 +69,34 @@ def _offer_day(scratch: Timeline, timeline: Timeline, rows: np.ndarray, in_time:
     if timeline.structure.billed:
         extra = np.maximum(setup.model.prices - setup.model.prices[spec.default_index], 0)
         usage[2] = (known.length[:, None] * budgets.billed_load(records, setup.model.size))[:, :, None] * extra
-    room = np.vstack([setup.willing, np.maximum(bank, 0)])
+    room = np.repeat(np.vstack([setup.willing, bank])[:, None], end - begin, axis=1)
+    if timeline.structure.billed and windows >= 2 and spec.default_index:
+        rebate = (setup.model.prices[spec.default_index] - setup.model.prices[0]) * np.isin(
+            np.arange(end - begin), asked
+        )
+        share = np.minimum(cap[:, :1], setup.willing)
+        room[2] += _one_window(rebate[:, None] * share * budgets.billed_load(records, setup.model.size), known.first)
     cut, rise, firm = (
-        _most(gain * (side != 0), cap, usage, room)
+        _most(gain * (side != 0), cap, usage, room.clip(min=0))
         for gain in (-ahead.effect, ahead.effect, -ahead.effect - FIRM * ahead.effect_std)
     )
     return Offer(*(part[asked] for part in (*ahead[:4], ahead.baseline - cut, ahead.baseline + rise, firm)))
+
+
+def _one_window(rebate: Float[np.ndarray, "periods groups"], block: np.ndarray) -> np.ndarray:
+    """For each period, the most that one unbroken run of other blocks earns."""
+    best = np.zeros(rebate.shape)
+    for period, own in enumerate(block):
+        others = rebate * (block != own)[:, None]
+        best[period] = np.add.reduceat(others, np.r_[0, np.flatnonzero(~others.any(axis=1))]).max(axis=0)
+    return best
 
 
 def _most(
     gain: Float[np.ndarray, "periods groups tariffs"], cap: np.ndarray, usage: np.ndarray, room: np.ndarray
 ) -> np.ndarray:
     """The gain of filling the best tariffs first, as far as their caps and the room allow."""
-    total, left = np.zeros(gain.shape[:2]), np.broadcast_to(room[:, None], usage.shape[:3])
+    total, left = np.zeros(gain.shape[:2]), room
     period, group = np.indices(total.shape)
     for tariff in np.moveaxis(np.argsort(-gain, axis=2), 2, 0):
         own, uses = gain[period, group, tariff], usage[:, period, group, tariff]

@@ -39,5 +39,6 @@ def chooser(
     known = spread < LEARNED * settings.response_size * scale
     idle = known & (effect < xp.maximum(spread, NEGLIGIBLE * scale)) & (effect > -PERVERSE * spread) & (side != 0)
     resting = idle & ~(request.probing[request.leader, None, None] & (settings.probe > 0))
-    problem = problem._replace(cap=problem.cap * ~resting)
+    rebate = structure.billed & (side > 0)  # it still pays for dear tariffs
+    problem, drawn = problem._replace(cap=problem.cap * (rebate | ~resting)), drawn * ~(rebate & resting).swapaxes(0, 1)
     return partial(descent.choose, structure, ahead._replace(effect=drawn), request, problem)

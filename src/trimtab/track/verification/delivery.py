@@ -139,8 +139,10 @@ def _measure(timeline: Timeline, first: int) -> tuple[_Periods, dict[int, list[t
                 )
             level = np.where(usable, np.abs(baseline[earlier]), 0).sum(axis=1)
             before = np.where(usable, surprise[earlier], 0).sum(axis=1) / np.where(level > 0, level, np.inf)
-            totals = sums(unit, size[inside], surprise[rows[inside]])
-            units = Units(totals[0], totals[1], before, records["chance"][inside][start], withheld[inside][start])
+            totals = sums(unit, size[inside], surprise[rows[inside]], promised[inside])
+            units = Units(
+                totals[0], totals[1], totals[2], before, records["chance"][inside][start], withheld[inside][start]
+            )
             counts["control_days" if by_customers else "lots"] += len(start)
             counts["withheld"] += int(units.withheld.sum())
             if correction := correct(units, by_customers):

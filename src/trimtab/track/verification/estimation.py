@@ -17,6 +17,7 @@ class Units(NamedTuple):
 
     size: Float[np.ndarray, " units"]  # the absolute baseline
     surprise: Float[np.ndarray, " units"]  # the load beyond what was promised
+    promised: Float[np.ndarray, " units"]
     before: Float[np.ndarray, " units"]  # the relative surprise some hours earlier, which the lot cannot have moved
     chance: Float[np.ndarray, " units"]
     withheld: Bool[np.ndarray, " units"]
@@ -38,7 +39,8 @@ def correct(units: Units, controlled: bool) -> Correction | None:
     if len(size) < LEAST_UNITS or not sent.any() or (sent.all() and not controlled):
         return None
     relative = units.surprise / size
-    design = np.column_stack([sent, units.withheld, units.before]).astype(float)
+    # A promise that is off by some factor makes surprises differ, but that is no noise of the baseline.
+    design = np.column_stack([sent, units.withheld, units.before, units.promised / size * sent]).astype(float)
     root = np.sqrt(size / size.mean())
     fit, _, rank, _ = np.linalg.lstsq(design * root[:, None], relative * root, rcond=None)
     # Inverse probability weights make the withheld units stand for those that were sent.
@@ -47,7 +49,8 @@ def correct(units: Units, controlled: bool) -> Correction | None:
     residuals, freedom = relative - design @ fit, len(size) - rank
     unit_variance = float(residuals**2 @ root**2 / freedom)
     bias = float(-contrast[~sent] @ (relative - fit[2] * units.before)[~sent])
-    centred = units.before - design[:, :2] @ np.linalg.lstsq(design[:, :2], units.before, rcond=None)[0]
+    others = np.delete(design, 2, axis=1)
+    centred = units.before - others @ np.linalg.lstsq(others, units.before, rcond=None)[0]
     leverage = contrast**2 @ (1 / root**2) + (contrast @ units.before) ** 2 / (centred**2 @ root**2 or np.inf)
     spread = unit_variance * (1 + contrast[~sent] @ contrast[~sent])
     return Correction(bias, float(fit[2]), spread, unit_variance * leverage * size[sent].sum() ** 2, int(freedom))
