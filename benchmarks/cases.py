@@ -1,8 +1,10 @@
 """The worlds that methods are compared on, written once under out/compare, and the true score of a plan on each.
 
-cells-POLICY-SIZE         the simulated network; cells-rural-[POLICY-]SIZE is on rural terrain
+cells-POLICY-SIZE         the simulated network
+cells-rural-[POLICY-]SIZE the same on rural terrain, with random settings unless a policy is named
 fleet-FORM-POLICY-SIZE    a synthetic fleet
 drawn-SIZE                a fleet whose form the seed draws
+crrm-POLICY               147 cells on the outside simulator CRRM
 lte, x264                 measured sweeps, made and scored by referee/sweeps.py beside the TRIMTAB_DATA folder
 smooth, rough             fleets of 2,945 units, made and scored by referee/fleets.py there
 """
@@ -63,6 +65,10 @@ class Simulated(Case):
                 return cells.simulate(int(size), policy=policy, seed=self.seed)
             case ["fleet", form, policy, size]:
                 return synthetic.simulate(form, int(size), policy=policy, seed=self.seed)
+            case ["crrm", policy]:
+                from benchmarks import crrm
+
+                return crrm.simulate(policy, 7, self.seed)
             case ["drawn", size]:
                 return drawn.simulate(int(size), self.seed)
         sys.exit(f"There is no world called {self.name}.\n{__doc__}")

@@ -13,7 +13,7 @@ import polars as pl
 from jaxtyping import Float
 
 from trimtab.errors import InputError
-from trimtab.sim.truth import Hourly, Hours, Knob, Outcome, Settings
+from trimtab.sim.truth import Hourly, Hours, Outcome, Settings, SimulatedKnob
 from trimtab.sim.world import World
 
 # A part maps each knob's distance from the unit's best value, as a part of its range, to its effect.
@@ -53,7 +53,7 @@ def _interaction(knobs: np.ndarray, rng: np.random.Generator) -> Part:
 
 @dataclass(frozen=True)
 class DrawnFleet:
-    knobs: tuple[Knob, ...]
+    knobs: tuple[SimulatedKnob, ...]
     facts: pl.DataFrame
     parts: list[Part]
     strength: Float[np.ndarray, "units parts"]
@@ -158,7 +158,7 @@ def simulate(units: int = 1000, seed: int = 0) -> World:
         luck[:, day] = memory * luck[:, day - 1] + np.sqrt(1 - memory**2) * luck[:, day]
     tops = rng.choice([6, 10, 15, 20], count).tolist()
     fleet = DrawnFleet(
-        tuple(Knob(f"knob_{number + 1}", tuple(range(top + 1)), top // 2) for number, top in enumerate(tops)),
+        tuple(SimulatedKnob(f"knob_{number + 1}", tuple(range(top + 1)), top // 2) for number, top in enumerate(tops)),
         facts,
         parts,
         strength=importance * np.exp(0.2 * drivers @ rng.normal(size=(7, len(parts)))),

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.errors import InputError
-from trimtab.sim.truth import Knob, Settings, positions_of, values_at
+from trimtab.sim.truth import Settings, SimulatedKnob, positions_of, values_at
 
 POLICIES = ("random", "habits", "campaign", "rare", "fixed")
 
@@ -18,7 +18,7 @@ def check_name(kind: str, name: str, known: Sequence[str]) -> None:
 
 def daily_settings(
     policy: str,
-    knobs: Sequence[Knob],
+    knobs: Sequence[SimulatedKnob],
     hidden: Float[np.ndarray, "units facts"],
     days: int,
     rng: np.random.Generator,

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from trimtab.errors import InputError
 from trimtab.sim import policies
-from trimtab.sim.truth import Hourly, Hours, Knob, Outcome, Settings, positions_of
+from trimtab.sim.truth import Hourly, Hours, Outcome, Settings, SimulatedKnob, positions_of
 from trimtab.sim.world import World
 
 TRIED = 0.65  # the part of a knob's range below its cliff
@@ -74,7 +74,7 @@ FORMS: dict[str, Callable[[Dial, Dial], np.ndarray]] = {
 @dataclass(frozen=True)
 class Formula:
     form: str
-    knobs: tuple[Knob, ...]
+    knobs: tuple[SimulatedKnob, ...]
     facts: pl.DataFrame
     sweet_spot: Float[np.ndarray, "units knobs"]
     strength: Float[np.ndarray, "units knobs"]
@@ -179,7 +179,7 @@ def simulate(
     importance = rng.uniform(0.03, 0.09, knobs) * np.sqrt(8 / knobs) * (np.arange(knobs) < knobs - knobs // 4)
     strength = importance * np.exp(0.2 * np.clip(shown[:, :2], -2, 2) @ rng.normal(size=(2, knobs)))
     dials = tuple(
-        Knob(f"knob_{number + 1}", tuple(range(top + 1)), top // 2)
+        SimulatedKnob(f"knob_{number + 1}", tuple(range(top + 1)), top // 2)
         for number, top in enumerate(rng.choice([6, 10, 12, 16], knobs).tolist())
     )
     truth = Formula(
@@ -200,6 +200,6 @@ def simulate(
     return World.from_history(truth, policies.daily_settings(policy, tried, hidden, days, rng), seed)
 
 
-def _below_cliff(knob: Knob) -> Knob:
+def _below_cliff(knob: SimulatedKnob) -> SimulatedKnob:
     last = int(TRIED * (len(knob.levels) - 1))
     return replace(knob, levels=knob.levels[: last + 1], usual=knob.levels[last // 2])

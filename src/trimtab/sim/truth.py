@@ -16,7 +16,7 @@ GUARDRAIL_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
-class Knob:
+class SimulatedKnob:
     name: str
     levels: tuple[float, ...]  # rising
     usual: float  # what the fleet ran before anyone tuned it
@@ -31,7 +31,7 @@ class Knob:
         return entry if self.max_change is None else entry | {"max_change": self.max_change}
 
 
-def values_at(knobs: Sequence[Knob], positions: Float[np.ndarray, "units knobs"]) -> Settings:
+def values_at(knobs: Sequence[SimulatedKnob], positions: Float[np.ndarray, "units knobs"]) -> Settings:
     """The levels nearest to some positions in each knob's list."""
     columns = [
         np.take(np.array(knob.levels, float), np.rint(column).astype(int), mode="clip")
@@ -40,7 +40,7 @@ def values_at(knobs: Sequence[Knob], positions: Float[np.ndarray, "units knobs"]
     return np.stack(columns, axis=1)
 
 
-def positions_of(knobs: Sequence[Knob], settings: Settings) -> Float[np.ndarray, "units knobs"]:
+def positions_of(knobs: Sequence[SimulatedKnob], settings: Settings) -> Float[np.ndarray, "units knobs"]:
     """Where each value lies in its knob's list: fractional between two levels, and clipped at the ends."""
     columns = [
         np.interp(column, knob.levels, np.arange(len(knob.levels)))
@@ -61,7 +61,7 @@ class Outcome:
 
 class Truth(Protocol):
     @property
-    def knobs(self) -> Sequence[Knob]: ...
+    def knobs(self) -> Sequence[SimulatedKnob]: ...
 
     @property
     def facts(self) -> pl.DataFrame:

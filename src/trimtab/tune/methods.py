@@ -11,7 +11,7 @@ from trimtab.tune.evaluation.proposal import evaluate, evaluate_given, keep_all
 from trimtab.tune.models.dataset import Dataset
 from trimtab.tune.models.interface import ResponseModel, Settings
 from trimtab.tune.packing import pack, unpack
-from trimtab.tune.planning.problem import Optimiser, Problem
+from trimtab.tune.planning.problem import Optimiser, PlanProblem
 from trimtab.tune.planning.repair import repair
 from trimtab.tune.planning.results import Proposal
 
@@ -53,7 +53,7 @@ class Pipeline:
         response = self.model.respond(data, hold_seconds)
         if isinstance(response, str):
             return keep_all(self.model, data, response, hold_seconds)
-        problem = Problem(response, data, hold_seconds, self.optimiser.support)
+        problem = PlanProblem(response, data, hold_seconds, self.optimiser.support)
         return evaluate(self.model, problem, repair(problem, self.optimiser.search(problem)))
 
     def score(self, data: Dataset, settings: Settings, hold_seconds: int | None) -> Proposal:
@@ -61,7 +61,7 @@ class Pipeline:
         response = self.model.respond(data, hold_seconds)
         if isinstance(response, str):
             raise InputError(f"The model cannot score settings. {response}")
-        problem = Problem(response, data, hold_seconds, self.optimiser.support)
+        problem = PlanProblem(response, data, hold_seconds, self.optimiser.support)
         return evaluate_given(self.model, problem, settings)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

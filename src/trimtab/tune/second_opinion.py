@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.tune.data.log import Log, Rows
 from trimtab.tune.evaluation.off_policy import ValueEstimate
 from trimtab.tune.evaluation.second_ensemble import second_opinion
-from trimtab.tune.model import Model
 from trimtab.tune.models.dataset import Dataset
 from trimtab.tune.models.ensemble import sample
 from trimtab.tune.models.ensemble.model import Ensemble
 from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.plan import figure, guardrail_figures, interval_figures
+
+if TYPE_CHECKING:
+    from trimtab.tune.model import Model
 
 _SAME_BLIND_SPOTS = (
     "The second ensemble is the paper's, and learns from the same log. It shows a gain that came from one fit's noise, "
@@ -57,7 +59,7 @@ class Evaluation:
         return "\n".join(lines)
 
 
-def _held_out(model: Model, log: Log, rows: Rows) -> tuple[np.ndarray, str, bool]:
+def _held_out(model: "Model", log: Log, rows: Rows) -> tuple[np.ndarray, str, bool]:
     """The rows to hold out, the same in words, and whether the model learned from them."""
     most = model.spec.method.held_out
     later = rows.time >= model.span[1]
@@ -83,7 +85,7 @@ def _figures(estimate: ValueEstimate) -> dict[str, Any]:
     return value | {"effective_samples": figure(estimate.effective_samples), "withheld": estimate.withheld}
 
 
-def evaluate(model: Model, log: Log, executor: Executor | None = None) -> Evaluation:
+def evaluate(model: "Model", log: Log, executor: Executor | None = None) -> Evaluation:
     plan = model.plan(log, model.spec, None, executor)
     rows, _ = sample.bounded_rows(log, model.spec.method.max_rows, model.seed)
     held_out, which, seen = _held_out(model, log, rows)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from trimtab.sim.cells.layout import SERVING, Layout
 from trimtab.sim.cells.parameters import KNOBS, Parameters
 from trimtab.sim.cells.physics import DOWNLINK_DEMAND, UPLINK_NOISE_DBM, SparseCoupling, State, operate
-from trimtab.sim.truth import GUARDRAIL_TOLERANCE, Hourly, Hours, Knob, Outcome, Settings
+from trimtab.sim.truth import GUARDRAIL_TOLERANCE, Hourly, Hours, Outcome, Settings, SimulatedKnob
 
 COUNTERS = ("users", "prb_use", "ul_prb_use", "traffic_gb", "cqi", "rsrp", "ul_noise", "handovers", "distance_m")
 NEIGHBOURS = 12
@@ -24,7 +24,7 @@ class Network:
     drift: float = 0.0  # the daily change in demand, everywhere
     inert: bool = False  # the cells ignore their settings
     extra_counters: int = 0
-    knobs: tuple[Knob, ...] = KNOBS
+    knobs: tuple[SimulatedKnob, ...] = KNOBS
 
     @property
     def facts(self) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from trimtab.sim.truth import Knob
+from trimtab.sim.truth import SimulatedKnob
 
 # An array of NumPy or of JAX: the physics runs on either, so that the search can differentiate it.
 Array = Any
@@ -38,20 +38,22 @@ def _halves(low: int, high: int) -> tuple[float, ...]:
 
 # TS 36.331, in degrees, dB, dBm and ms. Tilt is the antenna's own, and not in that standard.
 STANDARD = (
-    Knob("tilt", _span(0, 15), 9, max_change=4),
-    Knob("rs_power", _span(-60, 50), 13, max_change=3),
-    Knob("p_a", (-6, -4.77, -3, -1.77, 0, 1, 2, 3), -1.77),
-    Knob("p_b", _span(0, 3), 1),
-    Knob("p0_pusch", _span(-126, 24), -92),
-    Knob("alpha", (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), 0.9),
-    Knob("cell_offset", (*_span(-24, -8, 2), *_span(-6, 6), *_span(8, 24, 2)), 0, max_change=4),
-    Knob("a3_offset", _halves(-15, 15), 2),
-    Knob("hysteresis", _halves(0, 15), 1.5),
-    Knob("time_to_trigger", (0, 40, 64, 80, 100, 128, 160, 256, 320, 480, 512, 640, 1024, 1280, 2560, 5120), 320),
-    Knob("a2_threshold", _span(-140, -44), -108),
-    Knob("q_rx_lev_min", _span(-140, -44, 2), -124),
-    Knob("q_hyst", (*_span(0, 6), *_span(8, 24, 2)), 4),
-    Knob("priority", _span(0, 7), 4),
+    SimulatedKnob("tilt", _span(0, 15), 9, max_change=4),
+    SimulatedKnob("rs_power", _span(-60, 50), 13, max_change=3),
+    SimulatedKnob("p_a", (-6, -4.77, -3, -1.77, 0, 1, 2, 3), -1.77),
+    SimulatedKnob("p_b", _span(0, 3), 1),
+    SimulatedKnob("p0_pusch", _span(-126, 24), -92),
+    SimulatedKnob("alpha", (0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1), 0.9),
+    SimulatedKnob("cell_offset", (*_span(-24, -8, 2), *_span(-6, 6), *_span(8, 24, 2)), 0, max_change=4),
+    SimulatedKnob("a3_offset", _halves(-15, 15), 2),
+    SimulatedKnob("hysteresis", _halves(0, 15), 1.5),
+    SimulatedKnob(
+        "time_to_trigger", (0, 40, 64, 80, 100, 128, 160, 256, 320, 480, 512, 640, 1024, 1280, 2560, 5120), 320
+    ),
+    SimulatedKnob("a2_threshold", _span(-140, -44), -108),
+    SimulatedKnob("q_rx_lev_min", _span(-140, -44, 2), -124),
+    SimulatedKnob("q_hyst", (*_span(0, 6), *_span(8, 24, 2)), 4),
+    SimulatedKnob("priority", _span(0, 7), 4),
 )
 
 _WINDOWS = Parameters(

@@ -9,14 +9,14 @@ from trimtab.tune.models.dataset import REWARD
 from trimtab.tune.models.interface import MEAN, Histogram, Move, Settings, Shifts
 from trimtab.tune.planning.allowed import differs
 from trimtab.tune.planning.objective import TINY
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.planning.results import Curve
 
 _EXACT_POINTS = 5
 
 
 def by_knob(
-    problem: Problem, settings: Settings, shifts: Shifts, gain: Float[np.ndarray, " units"]
+    problem: PlanProblem, settings: Settings, shifts: Shifts, gain: Float[np.ndarray, " units"]
 ) -> Float[np.ndarray, "units knobs"]:
     """Each knob's part of a unit's `gain`: the mean of what it adds as the first change and as the last."""
     objective, response, current = problem.objective, problem.response, problem.response.current
@@ -37,12 +37,12 @@ def by_knob(
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), TINY)
 
 
-def _if_all_ran(problem: Problem, knob: int, value: float) -> float:
+def _if_all_ran(problem: PlanProblem, knob: int, value: float) -> float:
     settings = np.where(np.arange(len(problem.spec.knobs)) == knob, value, problem.response.current)
     return float(problem.objective.fleet_improvement(REWARD, problem.response.shifts(settings, MEAN))[0])
 
 
-def curves(problem: Problem, histograms: list[Histogram], bias: Float[np.ndarray, " knobs"]) -> list[Curve]:
+def curves(problem: PlanProblem, histograms: list[Histogram], bias: Float[np.ndarray, " knobs"]) -> list[Curve]:
     """The fleet's gain if every unit sets one knob to each value.
 
     The draws are to first order. What that misses, as when all neighbours move at once, is added from a few values.

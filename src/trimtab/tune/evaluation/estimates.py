@@ -6,7 +6,7 @@ from scipy.special import stdtrit
 
 from trimtab.tune.models.dataset import FIRST_GUARDRAIL, REWARD
 from trimtab.tune.models.interface import Shifts
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.planning.results import Breakdown, GuardrailOutlook, Interval
 
 _HURT = 0.01
@@ -18,7 +18,7 @@ def interval(draws: Float[np.ndarray, " 1+draws"]) -> Interval:
     return Interval(value, value - half, value + half)
 
 
-def improvement(problem: Problem, measure: int, shifts: Shifts) -> Interval:
+def improvement(problem: PlanProblem, measure: int, shifts: Shifts) -> Interval:
     """The relative improvement of a measure's weighted mean over the fleet. `shifts` holds all draws."""
     objective = problem.objective
     found, sign = interval(objective.fleet_improvement(measure, shifts)), objective.sign[measure]
@@ -29,7 +29,7 @@ def improvement(problem: Problem, measure: int, shifts: Shifts) -> Interval:
     return found if problem.response.identified else Interval(found.value, min(found.low, 0.0), max(found.high, 0.0))
 
 
-def breakdown(problem: Problem, changed: np.ndarray, shifts: Shifts) -> Breakdown:
+def breakdown(problem: PlanProblem, changed: np.ndarray, shifts: Shifts) -> Breakdown:
     objective, links = problem.objective, problem.response.links
     own, weight = objective.own_gain(shifts), objective.weight[REWARD]
 
@@ -42,7 +42,7 @@ def breakdown(problem: Problem, changed: np.ndarray, shifts: Shifts) -> Breakdow
     return Breakdown(among(changed), among(around) if around.any() else None, float(losers), float(now))
 
 
-def guardrail_outlooks(problem: Problem, shifts: Shifts) -> list[GuardrailOutlook]:
+def guardrail_outlooks(problem: PlanProblem, shifts: Shifts) -> list[GuardrailOutlook]:
     outlooks = []
     for measure, (name, rail) in enumerate(problem.spec.guardrails.items(), FIRST_GUARDRAIL):
         if measure not in shifts:

@@ -10,14 +10,14 @@ from trimtab.tune.evaluation.selection_bias import debiased, selection_bias
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
 from trimtab.tune.models.interface import ALL, MEAN, Histogram, ResponseModel, Settings
 from trimtab.tune.planning.allowed import Allowed, differs
-from trimtab.tune.planning.problem import Choice, Problem
+from trimtab.tune.planning.problem import Choice, PlanProblem
 from trimtab.tune.planning.results import Curve, GuardrailOutlook, Interval, Proposal
 
 _KNOBS_IN_A_REASON = 3
 _EXPIRING = "its current setting may not run in the coming hours"
 
 
-def evaluate(model: ResponseModel, problem: Problem, choice: Choice) -> Proposal:
+def evaluate(model: ResponseModel, problem: PlanProblem, choice: Choice) -> Proposal:
     objective, settings = problem.objective, choice.settings
     shifts, changed = problem.response.shifts(settings, ALL), problem.allowed.changed(settings)
     gain = objective.contribution(objective.gain, settings, shifts, MEAN)[:, 0] * changed
@@ -47,7 +47,7 @@ def evaluate(model: ResponseModel, problem: Problem, choice: Choice) -> Proposal
     )
 
 
-def evaluate_given(model: ResponseModel, problem: Problem, settings: Settings) -> Proposal:
+def evaluate_given(model: ResponseModel, problem: PlanProblem, settings: Settings) -> Proposal:
     """For settings that no search chose."""
     choice = Choice(settings, np.full(len(settings), "the table leaves it as it is"), searched=False)
     proposal, moved = evaluate(model, problem, choice), differs(settings, problem.allowed.current)
@@ -81,7 +81,7 @@ def keep_all(model: ResponseModel, data: Dataset, why: str, hold_seconds: int | 
     )
 
 
-def _reasons(problem: Problem, choice: Choice, parts: np.ndarray) -> list[str]:
+def _reasons(problem: PlanProblem, choice: Choice, parts: np.ndarray) -> list[str]:
     names, changed, reasons = problem.spec.space.names, problem.allowed.changed(choice.settings), []
     for unit, order in enumerate(np.argsort(-parts, axis=1, kind="stable")[:, :_KNOBS_IN_A_REASON]):
         if changed[unit] and problem.allowed.expiring[unit]:
@@ -110,11 +110,11 @@ def _beyond(settings: Settings, histograms: list[Histogram]) -> np.ndarray:
     return (settings < low) | (settings > high)
 
 
-def _named(problem: Problem, marked: np.ndarray) -> str:
+def _named(problem: PlanProblem, marked: np.ndarray) -> str:
     return ", ".join(name for name, column in zip(problem.spec.knobs, marked.T, strict=True) if column.any())
 
 
-def beyond_the_log(problem: Problem, settings: Settings, histograms: list[Histogram]) -> list[str]:
+def beyond_the_log(problem: PlanProblem, settings: Settings, histograms: list[Histogram]) -> list[str]:
     """A warning, if knobs are moved to where no model has any evidence."""
     beyond = _beyond(settings, histograms) & differs(settings, problem.allowed.current)
     if not beyond.any():
@@ -127,7 +127,7 @@ def beyond_the_log(problem: Problem, settings: Settings, histograms: list[Histog
     ]
 
 
-def _notes(problem: Problem, outlooks: list[GuardrailOutlook], changes: bool) -> list[str]:
+def _notes(problem: PlanProblem, outlooks: list[GuardrailOutlook], changes: bool) -> list[str]:
     spec, response = problem.spec, problem.response
     notes = list(response.notes)
     if response.movable.any() and not changes:

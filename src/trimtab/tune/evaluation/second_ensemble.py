@@ -17,7 +17,7 @@ from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.models.interface import ALL
 from trimtab.tune.planning.gradient.policy import actions, log_bin_volume
 from trimtab.tune.planning.gradient.policy_gradient import log_propensities, logging_policy
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.planning.results import GuardrailOutlook, Interval
 
 # No logged value of a continuous knob is exactly the plan's, so those within this share of its range stand for it.
@@ -51,7 +51,7 @@ def plan_density(
 
 def second_opinion(study: Study, data: Dataset, settings: Float[np.ndarray, "units knobs"]) -> SecondOpinion:
     grid, scales, rows, model = study.grid, study.scales, study.rows, Ensemble.of(study, data)
-    problem = Problem(model.respond(data, None), data)
+    problem = PlanProblem(model.respond(data, None), data)
     shifts = problem.response.shifts(settings, ALL)
 
     index = np.flatnonzero(study.held_out)

@@ -12,21 +12,21 @@ from jaxtyping import Bool, Float
 from trimtab.tune.models.dataset import REWARD
 from trimtab.tune.models.interface import Histogram, Move, Shifts, even_normals
 from trimtab.tune.planning.objective import TINY
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 
 
-def selection_bias(problem: Problem, histograms: list[Histogram]) -> Float[np.ndarray, " knobs"]:
+def selection_bias(problem: PlanProblem, histograms: list[Histogram]) -> Float[np.ndarray, " knobs"]:
     """For each knob, the part of a chosen gain that the choosing alone could make."""
     found = [problem.first_order(Move(np.array([knob]), each.values[:, None])) for knob, each in enumerate(histograms)]
     return np.array([min(each.optimism / max(each.best_gain, TINY), 1.0) for each in found])
 
 
-def parts_lost(problem: Problem, bias: float, draws: int) -> Float[np.ndarray, " 1+draws"]:
+def parts_lost(problem: PlanProblem, bias: float, draws: int) -> Float[np.ndarray, " 1+draws"]:
     """The part of a gain to take off in each draw. The bias is two standard deviations of it."""
     return bias * ((problem.response.links is not None) + even_normals(draws, "selection") / 2)
 
 
-def debiased(problem: Problem, shifts: Shifts, changed: Bool[np.ndarray, " units"], bias: float) -> Shifts:
+def debiased(problem: PlanProblem, shifts: Shifts, changed: Bool[np.ndarray, " units"], bias: float) -> Shifts:
     """The changed units all give up the same part of their reward, since the errors of many knobs average out alike."""
     objective, shift = problem.objective, shifts[REWARD]
     margin = objective.margins(objective.gain, shifts).get(REWARD, np.zeros((len(shift), 1)))[changed].sum()

@@ -13,7 +13,7 @@ from trimtab.tune.planning.guards import Guard
 from trimtab.tune.planning.moves import Coordinate, list_coordinates
 from trimtab.tune.planning.multipliers import Multipliers, OptionTable
 from trimtab.tune.planning.objective import spilled
-from trimtab.tune.planning.problem import Choice, Problem
+from trimtab.tune.planning.problem import Choice, PlanProblem
 from trimtab.tune.planning.support import Support
 from trimtab.tune.spec.knobs import nearest
 
@@ -53,7 +53,7 @@ class CoordinateAscent:
     def fit(cls, data: Dataset) -> "CoordinateAscent":
         return cls(Support.fit(data.derive(unit_days), data.spec.space))
 
-    def search(self, problem: Problem) -> Choice:
+    def search(self, problem: PlanProblem) -> Choice:
         reasons = np.full(len(problem.allowed.current), "no setting that the log supports is credibly better", object)
         if not (coordinates := list_coordinates(problem, self.support.histograms)):
             return Choice(problem.allowed.current.copy(), reasons)
@@ -72,7 +72,7 @@ def _made_legal(allowed: Allowed) -> Settings:
     return np.where(allowed.pinned[:, None], allowed.current, settings)
 
 
-def _cost(problem: Problem, coordinate: Coordinate, start: Settings) -> Float[np.ndarray, "units 1+options"]:
+def _cost(problem: PlanProblem, coordinate: Coordinate, start: Settings) -> Float[np.ndarray, "units 1+options"]:
     """What an option must gain to be worth its change and its risk. It is infinite where the option is closed."""
     method, current, (knobs, values) = problem.spec.method, problem.allowed.current, coordinate.move
     plain = problem.response.links is None and problem.response.baselines[REWARD].logarithmic
@@ -84,7 +84,7 @@ def _cost(problem: Problem, coordinate: Coordinate, start: Settings) -> Float[np
     return np.column_stack([np.where(may_stay, 0, np.inf), np.where(coordinate.open, cost, np.inf)]).astype(np.float32)
 
 
-def _breach(problem: Problem, settings: Settings, start: Settings, move: Move) -> np.ndarray | int:
+def _breach(problem: PlanProblem, settings: Settings, start: Settings, move: Move) -> np.ndarray | int:
     """An exact penalty on the options that break the spec's constraints, with the other knobs as in `settings`."""
     allowed = problem.allowed
     if not (allowed.constraints or allowed.max_knobs):
@@ -95,7 +95,7 @@ def _breach(problem: Problem, settings: Settings, start: Settings, move: Move) -
     return (_PENALTY * problem.objective.baseline_reward[:, None] * ~fine.T).astype(np.float32)
 
 
-def _best_knobs(problem: Problem, coordinates: list[Coordinate], most: int) -> list[Coordinate]:
+def _best_knobs(problem: PlanProblem, coordinates: list[Coordinate], most: int) -> list[Coordinate]:
     """Each unit may move only so many knobs: those that gain most alone."""
     now, worth = problem.allowed.current, []
     for each in coordinates:
@@ -108,7 +108,7 @@ def _best_knobs(problem: Problem, coordinates: list[Coordinate], most: int) -> l
     return [replace(each, open=each.open & units[:, None]) for each, units in zip(coordinates, best, strict=True)]
 
 
-def _ascend(problem: Problem, coordinates: list[Coordinate]) -> tuple[Settings, Float[np.ndarray, " units"]]:
+def _ascend(problem: PlanProblem, coordinates: list[Coordinate]) -> tuple[Settings, Float[np.ndarray, " units"]]:
     """The settings, and what each unit earns by easing the constraints for others."""
     response, objective, start = problem.response, problem.objective, _made_legal(problem.allowed)
     coupling = [guard for guard in problem.guards if not guard.separable]
@@ -154,7 +154,7 @@ def _ascend(problem: Problem, coordinates: list[Coordinate]) -> tuple[Settings, 
     return settings, relief.clip(0)
 
 
-def _credible(problem: Problem, choice: Choice, relief: Float[np.ndarray, " units"]) -> Choice:
+def _credible(problem: PlanProblem, choice: Choice, relief: Float[np.ndarray, " units"]) -> Choice:
     """Without the changes whose gain is small, or within the noise."""
     objective, method, settings = problem.objective, problem.spec.method, choice.settings
     gain = objective.contribution(objective.gain, settings, problem.response.shifts(settings, ALL), ALL)

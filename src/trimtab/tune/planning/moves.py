@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from trimtab.tune.models.interface import Histogram, Move
 from trimtab.tune.models.panel.unit_days import group_mean
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.spec.schema import Spec
 
 _MOST_SETTINGS = 600  # of a grid that is tried whole
@@ -43,7 +43,7 @@ def _values(knob: int, spec: Spec, logged: np.ndarray) -> np.ndarray:
     return np.unique(np.clip(values.round(3 - int(np.log10(max(high - low, 1e-12)) // 1)), low, high))
 
 
-def list_coordinates(problem: Problem, histograms: list[Histogram]) -> list[Coordinate]:
+def list_coordinates(problem: PlanProblem, histograms: list[Histogram]) -> list[Coordinate]:
     spec, space, allowed = problem.spec, problem.spec.space, problem.allowed
 
     def coordinate(knobs: np.ndarray, values: np.ndarray) -> Coordinate:

@@ -12,7 +12,7 @@ from trimtab.tune.models.dataset import SERVED
 from trimtab.tune.models.interface import Shifts
 from trimtab.tune.planning.guards import Guard
 from trimtab.tune.planning.moves import Coordinate
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.planning.shedding import loss_rates, served_margin
 
 # A breach of 1% that no option mends raises its price by 10, in parts of the reward per part of the measure.
@@ -32,7 +32,7 @@ class OptionTable(NamedTuple):
 class Multipliers:
     """One for each row of each guard and then, with neighbours, one for the weight that each coordinate sheds."""
 
-    def __init__(self, problem: Problem, guards: list[Guard], coordinates: list[Coordinate]) -> None:
+    def __init__(self, problem: PlanProblem, guards: list[Guard], coordinates: list[Coordinate]) -> None:
         self.guards, self.coordinates, self.tolerance = guards, coordinates, problem.spec.served_tolerance
         reward = problem.objective.baseline_reward
         self.total, self.units = reward.sum(), np.arange(len(reward))

@@ -27,7 +27,7 @@ class FirstOrder(NamedTuple):
     optimism: float  # by how much a draw's own best options look better to it than to the estimate, on average
 
 
-class Problem:
+class PlanProblem:
     """Maximise the objective over the settings that are allowed, subject to the guards."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Choice(NamedTuple):
     reasons: np.ndarray  # for each unit that stays, why
     searched: bool = True  # false for settings that a person gave
 
-    def undo(self, problem: Problem, units: np.ndarray, reason: str) -> "Choice":
+    def undo(self, problem: PlanProblem, units: np.ndarray, reason: str) -> "Choice":
         """With these units as they are now, and those tied to them, unless their current values expire."""
         allowed = problem.allowed
         bundle = allowed.bundles(self.settings)
@@ -118,5 +118,5 @@ class Optimiser(Protocol):
     def support(self) -> Support | None:
         """Where it keeps a plan, if it minds the data's extent."""
 
-    def search(self, problem: Problem) -> Choice:
+    def search(self, problem: PlanProblem) -> Choice:
         """Each unit's wish. `repair` then makes the whole plan legal, and holds it to the guards."""

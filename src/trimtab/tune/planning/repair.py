@@ -6,13 +6,13 @@ from scipy.sparse import csr_array, diags_array, vstack
 
 from trimtab.tune.models.interface import ALL, MEAN, Settings, Shifts
 from trimtab.tune.planning.guards import Guard
-from trimtab.tune.planning.problem import Choice, Problem
+from trimtab.tune.planning.problem import Choice, PlanProblem
 
 _ROUNDS = 12  # of linearising the guards; after that many, nothing changes
 _WHOLE = 1 - 1e-6
 
 
-def repair(problem: Problem, choice: Choice) -> Choice:
+def repair(problem: PlanProblem, choice: Choice) -> Choice:
     allowed, objective, response = problem.allowed, problem.objective, problem.response
     wishes = choice.undo(problem, ~objective.known, "").settings
     gain = objective.contribution(objective.gain, wishes, response.shifts(wishes, MEAN), MEAN)[:, 0]
@@ -40,7 +40,7 @@ def repair(problem: Problem, choice: Choice) -> Choice:
 
 
 def _linearised(
-    problem: Problem, guard: Guard, settings: Settings, shifts: Shifts, excess: Float[np.ndarray, " rows"]
+    problem: PlanProblem, guard: Guard, settings: Settings, shifts: Shifts, excess: Float[np.ndarray, " rows"]
 ) -> csr_array:
     """What each changed unit adds to each row. It is exact with all of the changes, and with none."""
     changed, links = problem.allowed.changed(settings), problem.response.links
@@ -53,7 +53,7 @@ def _linearised(
 
 
 def _knapsack(
-    problem: Problem,
+    problem: PlanProblem,
     settings: Settings,
     shifts: Shifts,
     excesses: dict[Guard, np.ndarray],

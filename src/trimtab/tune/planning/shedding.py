@@ -11,17 +11,17 @@ from jaxtyping import Float
 from trimtab.tune.models.dataset import SERVED
 from trimtab.tune.models.interface import ALL, MEAN
 from trimtab.tune.planning.moves import Coordinate
-from trimtab.tune.planning.problem import Problem
+from trimtab.tune.planning.problem import PlanProblem
 
 _LEAST_PART = 1 / 3  # of a rate that counts in any case, since all knobs may truly lose users
 
 
-def served_margin(problem: Problem) -> Float[np.ndarray, "units 1"]:
+def served_margin(problem: PlanProblem) -> Float[np.ndarray, "units 1"]:
     baseline = problem.objective.baselines[SERVED]
     return (np.nan_to_num(baseline.value) if baseline.logarithmic else baseline.size)[:, None].astype(np.float32)
 
 
-def loss_rates(problem: Problem, coordinates: list[Coordinate]) -> list[float]:
+def loss_rates(problem: PlanProblem, coordinates: list[Coordinate]) -> list[float]:
     """For each coordinate, the regression of the fleet's change on the moving unit's own."""
     response, current, margins = problem.response, problem.response.current, {SERVED: served_margin(problem)}
     spillover, alone, rates = response.spillover(current, margins, ALL), response.holding(current), []

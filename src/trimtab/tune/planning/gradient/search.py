@@ -13,7 +13,7 @@ from trimtab.tune.models.ensemble.model import EnsembleResponse
 from trimtab.tune.models.interface import ALL, Settings, Shifts
 from trimtab.tune.planning.gradient.ascent import ascend, ascend_by_differences
 from trimtab.tune.planning.gradient.policy import Policy, draw
-from trimtab.tune.planning.problem import Choice, Problem
+from trimtab.tune.planning.problem import Choice, PlanProblem
 
 _SWEEPS = 3  # over the unordered knobs, each followed by another ascent
 _LEAST_LEAD = 1e-6  # of a score; less is rounding noise
@@ -22,7 +22,7 @@ _LEAST_LEAD = 1e-6  # of a score; less is rounding noise
 class Incumbents:
     """The best legal setting so far for each unit, at first its current one. Settings are scored after rounding."""
 
-    def __init__(self, problem: Problem, grid: KnobGrid) -> None:
+    def __init__(self, problem: PlanProblem, grid: KnobGrid) -> None:
         self.problem, self.grid, allowed, now = problem, grid, problem.allowed, problem.allowed.current
         held = ~problem.response.movable & (allowed.low <= now) & (now <= allowed.high) & allowed.space.is_listed(now)
         held |= ~problem.objective.known[:, None]
@@ -101,14 +101,16 @@ class GradientAscent:
     def support(self) -> None:
         return None
 
-    def search(self, problem: Problem) -> Choice:
+    def search(self, problem: PlanProblem) -> Choice:
         incumbents = Incumbents(problem, self.encoder.grid)
         if problem.response.movable.any():
             self._improve(problem, incumbents)
         reasons = "better settings would break a guardrail", "no setting is predicted to be better"
         return Choice(incumbents.best, np.where(incumbents.guarded, *reasons).astype(object))
 
-    def _starts(self, problem: Problem, limits: tuple[Settings, Settings]) -> Float[np.ndarray, "starts units knobs"]:
+    def _starts(
+        self, problem: PlanProblem, limits: tuple[Settings, Settings]
+    ) -> Float[np.ndarray, "starts units knobs"]:
         method, grid, rng = problem.spec.method, self.encoder.grid, np.random.default_rng(problem.data.seed)
         if method.search == "random":
             low, high = (np.broadcast_to(np.nan_to_num(end), (method.starts, *end.shape)) for end in limits)
@@ -120,7 +122,7 @@ class GradientAscent:
             return draw(self.policy, grid, context, limits, 1, None)
         return draw(self.policy, grid, context, limits, method.starts, rng)
 
-    def _improve(self, problem: Problem, incumbents: Incumbents) -> None:
+    def _improve(self, problem: PlanProblem, incumbents: Incumbents) -> None:
         limits = incumbents.limits
         if problem.spec.method.search == "policy":
             incumbents.enter(incumbents.rounded(self._starts(problem, limits)), forced=True)
