@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from trimtab.tune.evaluation.trials.effects import NO_LESS_THAN_NOTHING, EffectEstimate, Totals, TrialDesign
 
-_PRIOR_STD, _PRIOR_DAYS = 0.02, 3  # a fleet's day-to-day noise, and the days of log that this guess counts for
+_PRIOR_STD, _PRIOR_DAYS = 2, 3  # day-to-day noise as a multiple of the drift, and the days that this guess counts for
 _FARTHEST = 2  # times the usual step
 _WEEKEND_STD = 0.1  # how far a weekend is from a working day, where the baseline lacks one of them
 
@@ -55,6 +55,7 @@ def against_before(
     if not (known.any() and tested.any()):
         return None
     was, earlier, now, later = before[known], weekdays[0][known], since[-window:][tested], weekdays[1][-window:][tested]
+    prior = (_PRIOR_STD * drift) ** 2
     same_day, same_part = later[:, None] == earlier, (later[:, None] >= 5) == (earlier >= 5)
     alike = np.where(same_day.any(axis=1, keepdims=True) & (len(was) >= 7), same_day, same_part)
     if (matched := alike.any(axis=1)).any():
@@ -67,8 +68,8 @@ def against_before(
     scale, freedom = abs(level) or abs(now.mean()) or 1.0, len(steps) + _PRIOR_DAYS
     squares = np.square(steps / scale) / 2
     # Winsorised, as a few of the steps are the treatment's own.
-    squares = np.minimum(squares, _FARTHEST**2 * max(np.median(np.append(squares, 0)), _PRIOR_STD**2))
-    variance = (squares.sum() + _PRIOR_DAYS * _PRIOR_STD**2) / freedom
+    squares = np.minimum(squares, _FARTHEST**2 * max(np.median(np.append(squares, 0)), prior))
+    variance = (squares.sum() + _PRIOR_DAYS * prior) / freedom
     error = np.sqrt(variance * (1 / len(now) + weights @ weights) + drift**2)
     found = EffectEstimate(round((now.mean() - level) / scale, 9), error, freedom, level)
     return replace(found, possible=NO_LESS_THAN_NOTHING) if min(was.min(), now.min()) >= 0 else found

@@ -107,7 +107,7 @@ def _step(
     centred = replace(log, current=state.plan, unobserved=aside | log.unobserved)
     if measured.strain:
         state = retreat(state, Allowed(spec, centred))
-    elif is_due(state, log.end):
+    elif (measured.checked and is_due(state, log.end)) or not state.curves:
         state = learn(state, centred, spec, measured.guards, executor)
     rng = np.random.default_rng([state.seed, state.night])
     curves = [Curve(**{name: np.array(values) for name, values in curve.items()}) for curve in state.curves]

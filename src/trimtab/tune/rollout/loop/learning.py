@@ -50,7 +50,7 @@ def retreat(state: LoopState, centred: Allowed) -> LoopState:
     """Half of the plan's moves are taken back, by lot. That also shows the next fit which of them did the harm."""
     undone = np.random.default_rng([state.seed, state.night, 1]).random(state.plan.shape) < 0.5
     plan = centred.finish(np.where(undone, state.start, state.plan), state.priority)
-    return replace(state, plan=plan, spent=state.spent / 2)
+    return replace(state, plan=plan, spent=state.spent / 2, learned_at=0)
 
 
 def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) -> Spec:

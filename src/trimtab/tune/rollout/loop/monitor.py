@@ -42,6 +42,7 @@ class Measurement:
     guards: list[GuardCheck]  # over the last week, or over the days that show a breach
     breach: str  # the name of what is credibly past its limit, if anything is
     strain: str  # and of a guard that the latest day shows to be likely past it
+    checked: bool  # whether that day could be compared with anything, on every guard
     missing: str  # a sentence, where the last day lacks much of a measure
     seen: Bool[np.ndarray, " units"]  # on the last day
 
@@ -57,7 +58,7 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
     before = DailyMeans(*state.baseline)
     missing, seen = _missing(spec, before, daily, drawn & ~state.overruled), ~np.isnan(daily.means[0, :, -1])
     if not count:
-        return state, Measurement(None, None, [], "", "", missing, seen)
+        return state, Measurement(None, None, [], "", "", True, missing, seen)
     planned = drawn | (state.share == 1)
     lately = DailyMeans(daily.means, daily.weights * (state.cluster >= 0)[:, None])
     paths = np.concatenate([state.paths[..., : state.settled_days], arm_means(lately, planned)], axis=-1)
@@ -86,10 +87,11 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
         for at, (name, rail) in enumerate(rails, 1)
     ]
     strain = " and ".join(each.name for each in latest if each.state == "broken")
+    checked = not planned.all() or all(each.change is not None for each in latest)
     old = max(0, count - WEEK)
     settled = state.settled + comparison.sums[..., :old].sum(axis=-1)
     state = replace(state, paths=paths, settled=settled, settled_days=state.settled_days + old)
-    return state, Measurement(gain(None), gain(WEEK), guards, breach, strain, missing, seen)
+    return state, Measurement(gain(None), gain(WEEK), guards, breach, strain, checked, missing, seen)
 
 
 def arm_means(daily: DailyMeans, planned: Bool[np.ndarray, " units"]) -> Float[np.ndarray, "measures 2 days"]:
