@@ -261,10 +261,13 @@ def test_a_state_belongs_to_its_knobs(network):
 def test_a_likely_breach_takes_back_half_of_the_plan(network):
     fleet = network()
     night = fleet.nights(11, 1)
-    fleet.days[-1] = fleet.days[-1].with_columns(pl.col("drops") * 1.11)
-    after = fleet.step()
-    was, now = ((each.state.plan != each.state.start).sum() for each in (night, after))
-    assert after.summary["action"] == "step" and "backs off" in after.summary["notes"][0] and 0 < now < 0.7 * was
+    moves = [(night.state.plan != night.state.start).sum()]
+    for _ in range(2):
+        fleet.days[-1] = fleet.days[-1].with_columns(pl.col("drops") * 1.09)
+        night = fleet.nights(1)
+        assert night.summary["action"] == "step" and "likely worse" in night.summary["notes"][0]
+        moves.append((night.state.plan != night.state.start).sum())
+    assert moves[0] == moves[1] and 0 < moves[2] < 0.7 * moves[0]
 
 
 def test_units_that_serve_fewer_users_lack_no_data(network):
@@ -279,4 +282,4 @@ def test_with_no_control_a_quiet_weekend_is_no_harm(network):
     fleet.nights(1, 1)  # from Monday to Friday
     fleet.run(fleet.step().table, lambda day: day.with_columns(pl.col("users") * 0.6, pl.col("drops") * 1.3))
     said = fleet.step().summary
-    assert said["action"] == "step" and not any("backs off" in note for note in said["notes"])
+    assert said["action"] == "step" and not any("likely worse" in note for note in said["notes"])

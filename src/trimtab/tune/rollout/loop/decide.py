@@ -81,6 +81,7 @@ def decide(last: LoopState, log: Log, spec: Spec, executor: Executor | None) -> 
     reasons = np.select(list(roles.values()), list(roles), "on the plan").astype(object)
     reasons = np.where(allowed.pinned & steered, np.array(allowed.pinned_reason, object), reasons)
     earlier = np.concatenate([last.ordered[None], last.earlier[:-1]])
+    state = replace(state, strained=bool(measured.strain))
     state = replace(state, night=last.night + 1, live=live, ordered=ordered, earlier=earlier, reasons=reasons.tolist())
     alarm = bool(action != "step" or arrivals.lost > _MOST_ASTRAY or arrivals.overruled.any())
     summary = {"action": action, "reason": reason, "needs_attention": alarm}
@@ -106,7 +107,7 @@ def _step(
     aside = {log.units[unit]: "it does not take part" for unit in np.flatnonzero(~steered)}
     centred = replace(log, current=state.plan, unobserved=aside | log.unobserved)
     if measured.strain:
-        state = retreat(state, Allowed(spec, centred))
+        state = retreat(state, Allowed(spec, centred)) if state.strained else state
     elif (measured.checked and is_due(state, log.end)) or not state.curves:
         state = learn(state, centred, spec, measured.guards, executor)
     rng = np.random.default_rng([state.seed, state.night])
@@ -134,7 +135,7 @@ def _summary(
             f"{listing(overruled, 5)}."
         )
     if measured.strain and not state.halted:
-        notes.append(f"On the last day, {measured.strain} was likely worse than allowed, so the plan backs off.")
+        notes.append(f"On the last day, {measured.strain} was likely worse than allowed.")
     if state.share == 1:
         notes.append("There is no control, so the gain is measured against the days before the start, drift included.")
     return {

@@ -58,7 +58,8 @@ def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) 
 
     What they used is the larger of what they predicted and what was measured. `max_changes` binds nights, not plans.
     """
-    seen = {guard.name: np.nan_to_num(guard.worsening) for guard in guards}
+    # Less about one standard error, or noise alone would use a tolerance up.
+    seen = {each.name: np.nan_to_num(each.worsening - (each.at_worst - each.worsening) / 2) for each in guards}
 
     def left(tolerance: float, used: float) -> float:
         return float(np.clip(tolerance - used, 0, tolerance))

@@ -53,6 +53,7 @@ class LoopState:
     curves: list[dict[str, list[float]]] = field(default_factory=list)  # of that model
     tries: float = 0.0  # how often each knob was moved to explore, on average
     settled_days: int = 0
+    strained: bool = False  # whether the last answer's day showed a likely breach
     halted: str = ""  # why the loop rolled back, until a person resumes it
     halted_at: int = 0
     summary: dict[str, Any] = field(default_factory=dict)

@@ -77,7 +77,7 @@ def step(
         # The same night is asked for on other terms. Its first answer may have been loaded, or not.
         ordered = np.where(same_values(gathered.current, last.ordered), last.ordered, last.live)
         earlier = np.concatenate([last.ordered[None], last.earlier[:-1]])
-        last = replace(last, night=last.night - 1, ordered=ordered, earlier=earlier)
+        last = replace(last, night=last.night - 1, ordered=ordered, earlier=earlier, strained=False)
     if resume:
         last = _resumed(last, gathered)
     if share != last.share:
