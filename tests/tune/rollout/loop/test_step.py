@@ -283,3 +283,31 @@ def test_with_no_control_a_quiet_weekend_is_no_harm(network):
     fleet.run(fleet.step().table, lambda day: day.with_columns(pl.col("users") * 0.6, pl.col("drops") * 1.3))
     said = fleet.step().summary
     assert said["action"] == "step" and not any("likely worse" in note for note in said["notes"])
+
+
+def test_units_that_fall_silent_while_the_control_does_not_are_rolled_back(network):
+    fleet = network()
+    table = fleet.step(0.3).table
+    fleet.run(table, lambda day: day.join(table.filter(reason="control"), "unit", "semi"))
+    night = fleet.step()
+    assert night.summary["action"] == "roll back" and "silent" in night.verdict
+    assert night.summary["changed"] == len(table.filter(status="changed"))
+    assert np.array_equal(values(night.table), values(fleet.first.current))
+
+
+def test_a_continuous_value_that_the_network_rounds_has_arrived(network):
+    fleet = network()
+    fleet.spec["knobs"]["knob_1"] = {"min": 0, "max": 16.123}
+    table = fleet.step(1).table
+    assert not table["knob_1"].equals(table["knob_1"].round(1))
+    fleet.run(table.with_columns(pl.col("knob_1").round(1)))
+    assert not fleet.step().needs_attention
+
+
+def test_a_day_that_the_export_lacks_for_some_units_is_no_loss_of_users(network):
+    fleet = network()
+    table = fleet.step(0.5).table
+    fleet.run(table, lambda day: day.join(table.filter(pl.col("reason") != "control").head(13), "unit", "anti"))
+    night = fleet.nights(1)
+    assert night.summary["action"] == "hold" and night.summary["not_arrived"] == []
+    assert fleet.step().summary["action"] == "step"

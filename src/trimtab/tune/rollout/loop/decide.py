@@ -43,7 +43,11 @@ def taking_part(state: LoopState) -> Bool[np.ndarray, " units"]:
 
 
 def decide(last: LoopState, log: Log, spec: Spec, executor: Executor | None) -> LoopState:
-    drawn, live = taking_part(last), log.current
+    drawn = taking_part(last)
+    state, measured = measure(last, log, spec, drawn)
+    # The log's last setting of a silent unit may be from before its order, which a rollback must then undo.
+    stale = ~measured.seen & _is_familiar(last, log.current)
+    log = replace(log, current=(live := np.where(stale[:, None], last.ordered, log.current)))
     ours = drawn | differs(last.ordered, last.start).any(axis=1)
     arrivals = _arrivals(last, live, ours & ~last.overruled & ~np.isnan(live).any(axis=1))
     overruled = last.overruled | arrivals.overruled
@@ -51,7 +55,7 @@ def decide(last: LoopState, log: Log, spec: Spec, executor: Executor | None) -> 
     # What the loop does not steer starts from wherever it is now. What it steered at a larger share goes back.
     start = np.where((overruled | ~ours | np.isnan(last.start).any(axis=1))[:, None], live, last.start)
     plan = np.where((steered & ~np.isnan(last.plan).any(axis=1))[:, None], last.plan, start)
-    state, measured = measure(replace(last, overruled=overruled, start=start, plan=plan), log, spec, drawn)
+    state = replace(state, overruled=overruled, start=start, plan=plan)
     if measured.breach and not state.halted:
         why = f"By {local(log.end, spec):%Y-%m-%d}, {measured.breach} was credibly worse than allowed."
         state = replace(state, halted=why, halted_at=log.end)
@@ -88,10 +92,14 @@ def decide(last: LoopState, log: Log, spec: Spec, executor: Executor | None) -> 
     return replace(state, summary=summary | _summary(state, log, spec, steered, measured, arrivals))
 
 
+def _is_familiar(last: LoopState, live: np.ndarray) -> Bool[np.ndarray, " units"]:
+    """Whether each of a unit's values is one that it ran, or was told to, on the last few nights."""
+    return np.all(np.any(same_values(live, np.array([last.live, last.ordered, *last.earlier])), axis=0), axis=1)
+
+
 def _arrivals(last: LoopState, live: np.ndarray, watched: np.ndarray) -> _Arrivals:
     astray = watched & ~same_values(live, last.ordered).all(axis=1)
-    familiar = np.all(np.any(same_values(live, np.array([last.live, last.ordered, *last.earlier])), axis=0), axis=1)
-    due = differs(last.ordered, last.live).any(axis=1)
+    familiar, due = _is_familiar(last, live), differs(last.ordered, last.live).any(axis=1)
     return _Arrivals(astray & familiar, astray & ~familiar, (astray & familiar & due).sum() / max(1, due.sum()))
 
 
@@ -136,6 +144,11 @@ def _summary(
         )
     if measured.strain and not state.halted:
         notes.append(f"On the last day, {measured.strain} was likely worse than allowed.")
+    if not measured.checked:
+        notes.append("No day before the start is like the last one, so it checks no guardrail, and the plan stays.")
+    away = differs(state.live, state.start).any(axis=1) & steered & ~measured.seen
+    if silent := [log.units[unit] for unit in np.flatnonzero(away)]:
+        notes.append(f"{len(silent):,} of the units are silent on a setting of the loop's: {listing(silent, 5)}.")
     if state.share == 1:
         notes.append("There is no control, so the gain is measured against the days before the start, drift included.")
     return {

@@ -82,6 +82,7 @@ def measure(state: LoopState, log: Log, spec: Spec, drawn: Bool[np.ndarray, " un
     guards = [check(index, name, rail) for index, (name, rail) in enumerate(rails, 1)]
     own = check(0, spec.reward.name, Guardrail(goal=spec.reward.goal, tolerance=_REWARD_TOLERANCE))
     breach = " and ".join(dict.fromkeys(each.name for each in [*guards, own] if each.state == "broken"))
+    breach = breach or _silence(before, seen, planned)
     latest = [
         check_guard(name, comparison.effect(at, 1, strictly=True), rail, _STRAIN_LEVEL)
         for at, (name, rail) in enumerate(rails, 1)
@@ -123,8 +124,14 @@ class _Comparison:
             drift = _DEMAND_DRIFT if served else _DRIFT
             return against_before(before, since, self.first_days, window or len(since), drift, strictly or served)
         was, now = self._totals(index, window)
-        if served:
-            return total_effect(self.design, was.weighted, now.weighted)
+        if served:  # By the day, so that a day which the export lacks is no loss of users.
+            earlier, later = (
+                (days > 0).sum(axis=1)
+                for days in (self.before.weights[index], self.sums[1, index, :, -(window or 0) :])
+            )
+            return total_effect(
+                self.design, was.weighted * (later > 0) / np.maximum(earlier, 1), now.weighted / np.maximum(later, 1)
+            )
         return mean_effect(self.design, Totals(*(side * (now.weight > 0) for side in was)), now)
 
     def local(self, index: int, window: int) -> EffectEstimate | None:
@@ -135,6 +142,13 @@ class _Comparison:
         sums = self.sums[:, index]
         now = sums.sum(axis=-1) + self.settled[:, index] if window is None else sums[..., -window:].sum(axis=-1)
         return Totals(*_sums(self.before)[:, index].sum(axis=-1)), Totals(*now)
+
+
+def _silence(before: DailyMeans, seen: np.ndarray, planned: np.ndarray) -> str:
+    """An export fails for both arms. Where most of the loop's units alone are gone, it has taken them down."""
+    usual = before.weights[0].sum(axis=1)
+    part, control = (1 - usual @ (seen & arm) / (usual @ arm) if usual @ arm else np.nan for arm in (planned, ~planned))
+    return "the number of silent units" if part > 0.5 and control < _MOST_MISSING else ""
 
 
 def _missing(spec: Spec, before: DailyMeans, daily: DailyMeans, taking_part: np.ndarray) -> str:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 DEFAULT_SHARE = 0.1
 _SAME_NIGHT = 6 * 3600  # a log that has grown by less is the same night's, fetched again
 _NEXT_NIGHT = 18 * 3600  # and one that has grown by less than this is late
+_ROUNDING = 0.01  # of a knob's range
 _LATEST_ARRIVAL = 3  # nights after which an order may still be what a unit runs, through a backlog or a slow export
 
 
@@ -62,9 +63,7 @@ def step(
         raise InputError(f"{state}: the loop began with other knobs or measures than the spec has. Start a new state.")
     gathered = gather(log, loaded, current, expected=last.units if last else (), span=memory(last))
     last = last.with_units(gathered.units, gathered.current) if last else _first_state(gathered, loaded, share, seed)
-    # A unit that the log has lost is taken to run what it was told to.
-    lost = np.isnan(gathered.current).all(axis=1, keepdims=True)
-    gathered = replace(gathered, current=np.where(lost, last.ordered, gathered.current))
+    gathered = replace(gathered, current=_as_ordered(gathered.current, last.ordered, loaded))
 
     limits, share = _digest(loaded), share or last.share
     resume = resume and bool(last.halted or last.overruled.any())
@@ -89,6 +88,13 @@ def step(
     _ = night.export  # a night that cannot be written out must not count as ordered
     tonight.save(state)
     return night
+
+
+def _as_ordered(current: np.ndarray, ordered: np.ndarray, spec: Spec) -> np.ndarray:
+    """A unit that the log has lost is taken to run its order, as is a continuous value that the network rounded."""
+    space, lost = spec.space, np.isnan(current).all(axis=1, keepdims=True)
+    slack = _ROUNDING * (space.high - space.low) * [levels is None for levels in space.levels]
+    return np.where(lost | (np.abs(current - ordered) <= slack), ordered, current)
 
 
 def _knobs(spec: Spec) -> dict[str, list[str] | None]:
