@@ -25,6 +25,8 @@ _SETTLED = 0.02  # the part of the values that may still move in the last sweep
 _Z_SCORE, _WARY_Z_SCORE = 0.25, 0.9
 # A unit's change needs odds of over two to one on a gain, and under one chance in twelve of a loss of 5%.
 _LIKELY, _UNLIKELY, _HARM = 0.5, 1.4, 0.05
+# Each changed knob must earn its share of min_gain, and this part of it where a change also disturbs other units.
+_FEE_WITH_NEIGHBOURS = 0.6
 _PENALTY = 100.0  # parts of a unit's reward for each part of its measure past the allowance
 
 
@@ -78,7 +80,11 @@ def _cost(problem: PlanProblem, coordinate: Coordinate, start: Settings) -> Floa
     plain = problem.response.links is None and problem.response.baselines[REWARD].logarithmic
     z_score = _Z_SCORE if plain else _WARY_Z_SCORE
     changes = sum(current[:, knob, None] != column for knob, column in zip(knobs, values.T, strict=True))
-    fee = problem.objective.baseline_reward[:, None] * method.min_gain / current.shape[1]
+    fee = (
+        problem.objective.baseline_reward[:, None]
+        * method.min_gain
+        * (1 / current.shape[1] if problem.response.links is None else _FEE_WITH_NEIGHBOURS)
+    )
     cost = fee * changes + method.caution * z_score * problem.first_order(coordinate.move).std
     may_stay = (start[:, knobs] == current[:, knobs]).all(axis=1) | ~coordinate.open.any(axis=1)
     return np.column_stack([np.where(may_stay, 0, np.inf), np.where(coordinate.open, cost, np.inf)]).astype(np.float32)

@@ -13,18 +13,17 @@ from trimtab.parallel import side_by_side
 from trimtab.tune.models.blend.areas import Areas, cover
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
 from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron, gated
-from trimtab.tune.models.panel.columns import OWN
 
-_WIDTH, _DEPTH, _SENDER_WIDTH, _MESSAGES = 32, 2, 24, 8  # twice the size gained nothing on 3,000 units
-# Each candidate's curves of a knob as inputs, and its lasso penalty before dividing by the root of the number of rows.
-# The first suits bends of single knobs in noise, and the second sharp ridges across knobs.
-_CANDIDATES = ((3, 0.025), (1, 0.005))
+_WIDTH, _DEPTH, _SENDER_WIDTH, _MESSAGES = 32, 2, 24, 8  # twice the width gains little, even on 3,000 units
 _ROWS_A_STEP, _RATE = 432, 0.01
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 30, 500, 1500
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 30, 600, 1500
 _MEMORY = 50  # steps over which weights are averaged
 # Beside the reward's say in the loss: that of each other measure, and of all counters together.
 _MEASURE_SAY, _COUNTERS_SAY = 0.5, 1.5
-_SMALL, _MEMBERS_IF_SMALL = 5000, 3 * FOLDS  # on so few unit-days, members differ much and cost little
+# On a small log, members differ much and cost little, so more of them are averaged and each is held back less. The
+# lasso penalty is divided by the root of the number of rows.
+_SMALL, _MEMBERS_IF_SMALL = 5000, 3 * FOLDS
+_LASSO, _LASSO_IF_SMALL = 0.03, 0.005
 _PAYS = 3  # the t-statistic from which a pilot is worth its ensemble
 _ADAM = optax.adam(1.0, b2=0.99)
 
@@ -47,16 +46,7 @@ class _Lesson(NamedTuple):
     """What differs between members, as data, so that all share one compilation."""
 
     say: Float[Any, "blocks targets"]
-    inputs: Float[Any, " inputs"]  # 1 for those that are used
     lasso: Float[Any, ""]
-
-
-def _masked(weights: _Weights, used: Any) -> _Weights:
-    def masked(perceptron: Perceptron) -> Perceptron:
-        first, *rest = perceptron.layers
-        return perceptron._replace(layers=[first._replace(by_input=first.by_input * used[:, None]), *rest])
-
-    return weights._replace(receiver=masked(weights.receiver), sender=masked(weights.sender))
 
 
 def _run(perceptron: Perceptron, hidden: Array, context: Array, added: Array | float = 0.0) -> Array:
@@ -67,7 +57,6 @@ def _run(perceptron: Perceptron, hidden: Array, context: Array, added: Array | f
 
 def _loss(weights: _Weights, blocks: _Blocks, areas: Areas | None, turn: Array, lesson: _Lesson) -> Array:
     """`turn` is an area, or with no graph some blocks."""
-    weights = _masked(weights, lesson.inputs)
     chosen = turn if areas is None else areas.blocks[turn]
     some, added = jax.tree.map(lambda part: part[chosen], blocks), jnp.zeros(())
     if areas is not None:
@@ -101,8 +90,7 @@ class NetworkTrainer:
     def __init__(self, contrasts: Contrasts, seed: int) -> None:
         panel, layout, day = contrasts.panel, contrasts.panel.layout, contrasts.day
         self.measures, self.facts, self.fold, self.seed = contrasts.measures, contrasts.facts, contrasts.fold, seed
-        self.inputs = np.flatnonzero((layout.role == OWN) & (layout.order < max(curves for curves, _ in _CANDIDATES)))
-        self.order = layout.order[self.inputs]
+        self.inputs, self.small = layout.lines, day.size < _SMALL
         white, gain = contrasts.whitening @ contrasts.targets, np.sqrt((contrasts.whitening**2).sum(axis=2).mean())
         stds = np.sqrt(np.nansum(white**2, axis=(0, 1)) / day.size).clip(1e-12).astype(np.float32)
         self.units = (stds / gain)[: len(self.measures)]
@@ -134,8 +122,8 @@ class NetworkTrainer:
             matrix(kinds * _MESSAGES, 2 * _WIDTH),
         )
 
-    def train(self, task: tuple[int, int]) -> _Weights:
-        (curves, lasso), member = _CANDIDATES[task[0]], task[1]
+    def train(self, member: int) -> _Weights:
+        lasso = _LASSO_IF_SMALL if self.small else _LASSO
         rng, learning = np.random.default_rng((self.seed, member)), self.fold != member % FOLDS
         steps = int(np.clip(_PASSES * len(learning) / self.size, _FEWEST_STEPS, _MOST_STEPS))
         measures, counters = len(self.measures) - 1, self.blocks.targets.shape[2] - len(self.measures)
@@ -147,10 +135,9 @@ class NetworkTrainer:
         else:
             turns, covered = rng.integers(len(self.areas.blocks), size=steps), np.bincount(self.areas.blocks.ravel())
             say *= (covered.mean() / covered / learning.mean())[:, None]
-        used = (self.order < curves).astype(np.float32)
-        lesson = _Lesson(say.astype(np.float32), used, np.float32(lasso / np.sqrt(self.blocks.period.size)))
+        lesson = _Lesson(say.astype(np.float32), np.float32(lasso / np.sqrt(self.blocks.period.size)))
         weights = _descend(self._random(rng), self.blocks, self.areas, turns, lesson)
-        return jax.tree.map(np.asarray, _masked(weights, used))
+        return jax.tree.map(np.asarray, weights)
 
     def assemble(self, members: list[_Weights]) -> GatedNetwork:
         receiver, sender, by_heard = jax.tree.map(lambda *leaves: np.stack(leaves), *members)
@@ -171,16 +158,12 @@ def _gain_on_curves(network: GatedNetwork, contrasts: Contrasts, members: int) -
 
 
 def train_network(contrasts: Contrasts, seed: int, executor: Executor | None) -> GatedNetwork | None:
-    """The candidate whose pilot does best on the folds that it did not see, or nothing where none pays."""
+    """Nothing, where the first members add too little on the folds that they did not see."""
     if len(np.unique(contrasts.fold)) < FOLDS:
         return None
     trainer = NetworkTrainer(contrasts, seed)
-    piloted, members = (FOLDS, _MEMBERS_IF_SMALL) if contrasts.day.size < _SMALL else (1, FOLDS)
-    tasks = [(candidate, member) for candidate in range(len(_CANDIDATES)) for member in range(piloted)]
-    trained = side_by_side(trainer.train, tasks, executor)
-    pilots = [trained[start : start + piloted] for start in range(0, len(tasks), piloted)]
-    gains = [_gain_on_curves(trainer.assemble(each), contrasts, piloted) for each in pilots]
-    if gains[best := int(np.argmax(gains))] < _PAYS:
+    piloted, members = (FOLDS, _MEMBERS_IF_SMALL) if trainer.small else (2, FOLDS)
+    pilot = side_by_side(trainer.train, range(piloted), executor)
+    if _gain_on_curves(trainer.assemble(pilot), contrasts, piloted) < _PAYS:
         return None
-    rest = side_by_side(trainer.train, [(best, member) for member in range(piloted, members)], executor)
-    return trainer.assemble(pilots[best] + rest)
+    return trainer.assemble(pilot + side_by_side(trainer.train, range(piloted, members), executor))
