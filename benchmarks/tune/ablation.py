@@ -8,19 +8,17 @@ from benchmarks.tune.runs import run_many, show
 WORLDS = {
     "fleet-lopsided-campaign-300": ["contrasts", "days", "context", "own_response", "steady_counters"],
     "fleet-clashing-habits-300": ["pairs"],
-    "fleet-cliff-habits-300": ["support"],
-    "fleet-thresholds-campaign-300": ["support"],
-    "cells-habits-300": ["neighbours", "support"],
+    "drawn-300": ["support", "network"],
+    "cells-habits-300": ["neighbours", "network"],
     "cells-rural-300": ["guards"],
     "lte": ["network", "own_response"],
-    "x264": ["network", "own_response"],
 }
 SHOWN = ["share", "hurt", "gain", "promised", "served"]
 
 
 def main():
     parts = [(world, without) for world, names in WORLDS.items() for without in [(), *((name,) for name in names)]]
-    runs = run_many([(world, seed, without) for world, without in parts for seed in range(3)])
+    runs = run_many([(world, seed, without) for world, without in parts for seed in range(2)])
     show(runs.select("world", "without", *SHOWN).group_by("world", "without", maintain_order=True).mean())
 
 

@@ -1,24 +1,24 @@
 """Shares, how often the 95% interval holds the true gain, and false alarms where knobs do nothing.
 
-python -m benchmarks.tune.coverage [GROUP...]    fleets, cells, large, sweeps, nothing; all by default
+python -m benchmarks.tune.coverage [GROUP...]    of those in GROUPS; all by default
 """
 
 import sys
 
 from benchmarks.cases import CACHE
 from benchmarks.tune.runs import run_many, show
-from trimtab.sim import synthetic
 
 POLICIES = ("random", "habits", "campaign", "rare")
-FORMS = [form for form in synthetic.FORMS if form != "none"]
+# The method was developed on seeds from 100. These set no constant.
 GROUPS = {
-    "fleets": [(f"fleet-{form}-{policy}-300", seed) for form in FORMS for policy in POLICIES for seed in range(3)],
-    "cells": [(f"cells-{policy}-300", seed) for policy in (*POLICIES, "rural") for seed in range(3)],
-    "large": [(f"cells-{policy}-2945", 0) for policy in POLICIES]
-    + [(f"fleet-{form}-habits-2945", 0) for form in FORMS],
+    "drawn": [("drawn-1000", seed) for seed in range(20)] + [("drawn-300", seed) for seed in range(20, 40)],
+    "referee": [(form, seed) for form in ("smooth", "rough") for seed in range(2)],
+    "large": [("cells-random-2945", 0), ("cells-habits-2945", 7)],
+    "cells": [(f"cells-{policy}-300", seed) for policy in (*POLICIES, "rural") for seed in range(2)],
+    "crrm": [("crrm-random", seed) for seed in range(4)],
     "sweeps": [("lte", seed) for seed in range(10)] + [("x264", seed) for seed in range(3)],
     "nothing": [(f"fleet-none-{policy}-100", seed) for policy in POLICIES for seed in range(25)]
-    + [("cells-inert-300", seed) for seed in range(20)],
+    + [("cells-inert-300", seed) for seed in range(10)],
 }
 
 

@@ -28,6 +28,8 @@ def _run(job):
         "half_width": (summary["gain_high"] - summary["gain_low"]) / 2,
         "covered": summary["gain_low"] - 1e-6 <= score["gain"] <= summary["gain_high"] + 1e-6,
         "changed": summary["changed"] / summary["units"],
+        "knobs": len(plan.explanation) / max(summary["changed"], 1),
+        "expected_to_lose": summary.get("expected_to_lose", 0) / summary["units"],
     }
 
 

@@ -12,7 +12,9 @@ from trimtab.tune.spec.knobs import Knobs
 
 # A value counts as tried once this many unit-days, and this part of the log, ran it or went beyond it.
 _LEAST_DAYS, _LEAST_PART = 3, 0.001
-_FARTHEST = 0.995  # the quantile of the units' distances from their usual values, so that no single typo sets it
+# The radius leaves this many of a knob's runs beyond it, for each knob that a plan may move at the same time, since their
+# risks add up. As a part of the runs that is at least enough to ignore typos, and at most a tenth.
+_RUNS_BEYOND, _PARTS_BEYOND = 3, (0.005, 0.1)
 _MOST_POOLING = 10  # so that a unit with a long record keeps its own habit, even where the others have none
 
 
@@ -59,7 +61,8 @@ class Support:
         )
         # Where no unit moved, units are compared with each other, and the fleet's own range is the evidence.
         for knob in np.flatnonzero(moved.any(axis=0)):
-            support.radius[knob] = np.quantile(distances[moved[:, knob], knob], _FARTHEST)
+            beyond = np.clip(_RUNS_BEYOND * moved.any(axis=0).sum() / moved[:, knob].sum(), *_PARTS_BEYOND)
+            support.radius[knob] = np.quantile(distances[moved[:, knob], knob], 1 - beyond)
         return support
 
     def usual(self, days: UnitDays, units: int) -> Float[np.ndarray, "units knobs"]:
