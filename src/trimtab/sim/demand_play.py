@@ -22,7 +22,7 @@ from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast, forecast, rebound_response
 from trimtab.track.models.interface import holdout_of, structure_of
 from trimtab.track.models.setup import fit_load, initial_state, opening_rounds
-from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation
+from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation, unflatten
 from trimtab.track.planning.decide import choose_shares
 from trimtab.track.planning.deciding import PROBE_DAYS, RECENT_DAYS
 from trimtab.track.planning.limits import UNLIMITED
@@ -98,7 +98,9 @@ def prepare(world: DemandWorld, spec: TrackSpec, preset: str) -> Player:
         state = absorb(structure, model, state, *(column[rows] for column in columns))
     opening = opening_rounds(spec, preset, 86_400 // slots)
     events = UNLIMITED if spec.max_events is None else spec.max_events
-    return Player(structure, model, jax.device_get(state), opening, holdout_of(spec, preset), events)
+    return Player(
+        structure, model, unflatten(structure, model, np.asarray(state)), opening, holdout_of(spec, preset), events
+    )
 
 
 def _truth(structure: Structure, world: tuple[Array, ...], run: _Run, step: _Step) -> Forecast:

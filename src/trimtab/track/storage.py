@@ -10,6 +10,7 @@ from trimtab.track.ledger import budgets
 from trimtab.track.ledger.periods import AIMED, PAGE, record_type
 from trimtab.track.ledger.statefile import VERSION, StateFile
 from trimtab.track.models.setup import TrackerSetup, checkpoint_from_bytes, checkpoint_to_bytes
+from trimtab.track.models.state import flatten
 from trimtab.track.models.timeline import Timeline
 from trimtab.track.observing import refit
 
@@ -20,7 +21,9 @@ def load(file: StateFile, database: Connection, checkpoints: bool = True) -> Tim
         return _from_version_1(TrackerSetup.from_bytes(stored.model, file.name), stored.pages, file.name)
     setup = TrackerSetup.from_bytes(zlib.decompress(stored.model), file.name)
     timeline = Timeline(setup, setup.ledger([zlib.decompress(page) for page in stored.pages]), stored.roster)
-    timeline.checkpoints = {row: checkpoint_from_bytes(data, file.name) for row, data in stored.checkpoints.items()}
+    timeline.checkpoints = {
+        row: flatten(checkpoint_from_bytes(data, file.name)) for row, data in stored.checkpoints.items()
+    }
     return timeline
 
 
@@ -57,7 +60,7 @@ def store(timeline: Timeline, file: StateFile, database: Connection, whole: bool
         {page: zlib.compress(ledger.rows[page * PAGE : (page + 1) * PAGE].tobytes(), 1) for page in pages},
         set(states),
         set(states) if everything else timeline.unsaved,
-        lambda row: checkpoint_to_bytes(states[row]),
+        lambda row: checkpoint_to_bytes(timeline.unflattened(states[row])),
     )
     if not whole:
         ledger.changed, timeline.unsaved, timeline.rewritten = set(), set(), set()

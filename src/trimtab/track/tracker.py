@@ -188,7 +188,7 @@ class Tracker:
         for group, each in np.ndindex(usual.shape):
             if len(values := load[(slot == each) & ~np.isnan(load[:, group]), group]):
                 usual[group, each] = np.median(values)
-        return read_response(self.setup.structure, self.setup.model, self.timeline.settle(), usual)
+        return read_response(self.setup.structure, self.setup.model, self.timeline.latest(), usual)
 
     def report(self, path: str | os.PathLike[str]) -> str:
         """Write the report on the last year of steering, and return its verdict."""

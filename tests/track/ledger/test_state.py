@@ -149,7 +149,7 @@ def test_cut_flipped_and_foreign_files_are_refused_or_harmless(state):
             refused += 1
         else:
             assert timeline.ledger.rows.tobytes() == truth.ledger.rows.tobytes()
-            np.testing.assert_array_equal(timeline.settle().beliefs.means, truth.settle().beliefs.means)
+            np.testing.assert_array_equal(timeline.latest().beliefs.means, truth.latest().beliefs.means)
     assert refused > 60
 
 

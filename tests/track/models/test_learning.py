@@ -120,7 +120,7 @@ def test_ten_years_stay_sound():
     world.play(tracker, 5)
     tracker.observe(world.readings(world.now, world.now + 3650 * 4, "temperature"))
     world.now += 3650 * 4
-    beliefs = tracker.timeline.settle().beliefs
+    beliefs = tracker.timeline.latest().beliefs
     for covariance in map(np.asarray, (beliefs.covariance, beliefs.response_covariance, beliefs.noise_covariance)):
         np.testing.assert_allclose(covariance[0], covariance[0].T, rtol=1e-9, atol=1e-20)
         assert np.linalg.eigvalsh(covariance[0]).min() > 0

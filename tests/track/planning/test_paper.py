@@ -57,5 +57,5 @@ def test_a_tracker_learns_that_a_tariff_is_noisy(preset):
         decision = tracker.decide(world.ahead(24))
         readings = world.send(decision)
         tracker.observe(readings.with_columns(kwh=readings["kwh"] + decision["Low"] * rng.normal(0, 0.06, 24)))
-    gamma = noise.matrix(np.asarray(tracker.timeline.settle().beliefs.noise)[0], 3)
+    gamma = noise.matrix(np.asarray(tracker.timeline.latest().beliefs.noise)[0], 3)
     assert gamma[0, 0] > 2 * max(abs(gamma[1, 1]), abs(gamma[2, 2]))

@@ -61,10 +61,6 @@ def to_device(arrays: Any) -> Any:
         return jax.device_put(arrays)
 
 
-def to_host(tree: Any) -> Any:
-    return _map(np.asarray, tree)
-
-
 def _map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     if not isinstance(tree, tuple):
         return None if tree is None else function(tree, *others)

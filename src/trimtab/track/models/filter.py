@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,17 @@ from trimtab.track.models.arrays import xp
 from trimtab.track.models.estimation import transform
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
-from trimtab.track.models.state import NORMAL_95, Belief, Exogenous, FilterState, GroupView, Observation
+from trimtab.track.models.state import (
+    NORMAL_95,
+    Belief,
+    Exogenous,
+    FilterState,
+    GroupView,
+    Observation,
+    flatten,
+    unflatten,
+    unpack,
+)
 
 CALIBRATION_RATE = 0.5  # a day, in the log of the intervals' width: they settle within weeks
 
@@ -89,21 +98,12 @@ def pack(fields: Sequence[Any], model: LoadFit) -> np.ndarray:
     return packed if count == rows else np.concatenate([packed, np.zeros((rows - count, packed.shape[1]))])
 
 
-def unpack(packed: Array, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    fields, begin = [], 0
-    for shape in shapes:
-        end = begin + prod(shape)
-        fields.append(packed[:, begin:end].reshape(len(packed), *shape))
-        begin = end
-    return fields
-
-
 def context_shapes(model: LoadFit) -> tuple[tuple[int, ...], ...]:
     return (), (features.CALENDAR_DRIVERS,), (model.covariate_scale.shape[1],)
 
 
-def _absorb(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> FilterState:
-    groups = (len(model.weight),)
+def _absorb(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Array:
+    groups, state = (len(model.weight),), unflatten(structure, model, flat)
 
     def step(row: Array | int, state: FilterState) -> FilterState:
         shapes = (
@@ -120,15 +120,13 @@ def _absorb(structure: Structure, model: LoadFit, state: FilterState, packed: Ar
         context = Exogenous(slot.astype(int), calendar, covariates)
         return update(structure, model, state, context, Observation(shares, coming, load, ~xp.isnan(load), surprise))
 
-    return step(0, state) if len(packed) == 1 else arrays.repeat(packed[:, -1].sum().astype(int), step, state)
+    return flatten(step(0, state) if len(packed) == 1 else arrays.repeat(packed[:, -1].sum().astype(int), step, state))
 
 
-def absorb(
-    structure: Structure, model: LoadFit, state: FilterState, *columns: np.ndarray, compiled: bool = True
-) -> FilterState:
+def absorb(structure: Structure, model: LoadFit, flat: Array, *columns: np.ndarray, compiled: bool = True) -> Array:
     """The state after further periods: their contexts, shares, coming shares, load (NaN if unread) and surprise."""
     packed = pack([*columns, np.ones((len(columns[0]), 1))], model)
-    return arrays.run(_absorb, compiled, _learning(structure), model, state, packed)
+    return arrays.run(_absorb, compiled, _learning(structure), model, flat, packed)
 
 
 @cache

@@ -4,12 +4,18 @@ In each group, load is a baseline plus a response to the shares. The baseline is
 the covariates, with coefficients that may drift. The response is linear in the shares.
 """
 
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
 
 Array: TypeAlias = Any  # NumPy's, or JAX's in compiled code
+
+
+@cache
+def _side(default: int, tariffs: int) -> np.ndarray:
+    return np.sign(default - np.arange(tariffs))
 
 
 class Structure(NamedTuple):
@@ -33,7 +39,7 @@ class Structure(NamedTuple):
     @property
     def side(self) -> np.ndarray:
         """The direction in which each tariff is meant to move load: 1 if cheap, -1 if dear, 0 for the default."""
-        return np.sign(self.default - np.arange(self.tariffs))
+        return _side(self.default, self.tariffs)
 
     @property
     def offsets(self) -> Int[np.ndarray, " offsets"]:

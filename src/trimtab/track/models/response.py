@@ -33,8 +33,7 @@ class TariffResponse(NamedTuple):
 
 
 def views(structure: Structure, model: LoadFit, state: FilterState) -> list[GroupView]:
-    """Each group, in NumPy's arrays."""
-    groups = (zip(*map(np.asarray, part), strict=True) for part in (model.groups, state.beliefs))
+    groups = (zip(*part, strict=True) for part in (model.groups, state.beliefs))
     return [GroupView(structure, model, GroupFit(*a), Belief(*b)) for a, b in zip(*groups, strict=True)]
 
 

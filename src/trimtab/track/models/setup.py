@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isqrt
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from trimtab.track.models import features, noise
 from trimtab.track.models.estimation import GroupHistory, believable
 from trimtab.track.models.fit import GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.interface import LOAD_MODELS, PRESETS, structure_of
-from trimtab.track.models.state import Belief, Exogenous, FilterState
+from trimtab.track.models.state import Belief, Exogenous, FilterState, state_shapes, unflatten
 from trimtab.track.spec.clock import PeriodGrid
 from trimtab.track.spec.schema import DAY, TrackSpec
 
@@ -136,35 +136,17 @@ def _covariate_scale(covariates: Float[np.ndarray, "rows covariates"]) -> Float[
     return scale
 
 
-def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[float]] | None) -> FilterState:
-    """The state before any reading."""
-    groups, lags = model.groups, len(model.lags)
-    count, terms = groups.response_mean.shape
-    level, covariance = noise.prior(structure, groups, np.array(known_noise) if known_noise else None)
-    by_slot = np.zeros(groups.centre.shape)
-    beliefs = Belief(
-        means=np.zeros((count, terms + 1, len(model.driver))),
-        covariance=groups.variance[:, :, None] * np.eye(len(model.driver)),
-        response=groups.response_mean,
-        response_covariance=groups.response_covariance,
-        recent=np.zeros((count, lags, (structure.tariffs - 1) * (model.hours.shape[1] + 1))),
-        sent=np.zeros((count, structure.snapback, structure.tariffs)),
-        season=np.zeros((count, 2)),
-        exposure=np.zeros((count, 3, 2)),
-        unseen=np.zeros((count, 2)),
-        early=np.zeros((count, 2, 3)),
-        score=np.zeros((count, 2, 2)),
-        drift=np.tile([[Settings(*model.settings).least_drift], [0]], (count, 1, 2)),
-        volatility=np.tile(noise.VOLATILITY, (count, 1)),
-        usual=by_slot,
-        noise=level,
-        noise_covariance=covariance,
-        faults=by_slot,
-        jump=by_slot,
-        widening=np.zeros(count),
-        readings=np.zeros(count),
+def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[float]] | None) -> np.ndarray:
+    """The state before any reading, flattened."""
+    groups, flat = model.groups, np.zeros(sum(map(prod, state_shapes(structure, model))))
+    beliefs = unflatten(structure, model, flat).beliefs  # views of it
+    beliefs.covariance[:] = groups.variance[:, :, None] * np.eye(len(model.driver))
+    beliefs.response[:], beliefs.response_covariance[:] = groups.response_mean, groups.response_covariance
+    beliefs.drift[:, 0], beliefs.volatility[:] = Settings(*model.settings).least_drift, noise.VOLATILITY
+    beliefs.noise[:], beliefs.noise_covariance[:] = noise.prior(
+        structure, groups, np.array(known_noise) if known_noise else None
     )
-    return FilterState(beliefs, np.zeros((3, model.covariate_scale.shape[1])))
+    return flat
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """What the filter has learned, and what it learns from."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
+from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 
 NORMAL_95 = 1.959964
@@ -52,6 +55,54 @@ class GroupView(NamedTuple):
 class FilterState(NamedTuple):
     beliefs: Belief
     smoothed: Float[Array, "3 covariates"]  # standardised: last known, over two hours, over a day
+
+
+def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
+    """Of each field of `Belief`, and of `smoothed`."""
+    (groups, terms), (slots, shapes), features = model.groups.response_mean.shape, model.hours.shape, len(model.driver)
+    pairs, effects = structure.tariffs * (structure.tariffs + 1) // 2, (structure.tariffs - 1) * (shapes + 1)
+    each = Belief(
+        means=(terms + 1, features),
+        covariance=(features, features),
+        usual=(slots,),
+        response=(terms,),
+        response_covariance=(terms, terms),
+        recent=(len(model.lags), effects),
+        sent=(structure.snapback, structure.tariffs),
+        season=(2,),
+        early=(2, 3),
+        exposure=(3, 2),
+        score=(2, 2),
+        drift=(2, 2),
+        unseen=(2,),
+        volatility=(2,),
+        noise=(pairs,),
+        noise_covariance=(pairs, pairs),
+        faults=(slots,),
+        jump=(slots,),
+        widening=(),
+        readings=(),
+    )
+    return [*((groups, *shape) for shape in each), (3, model.covariate_scale.shape[1])]
+
+
+def flatten(state: FilterState) -> Float[Array, " numbers"]:
+    """A state as one array: handing many to compiled code and back takes longer than a period's arithmetic."""
+    return xp.concat([part.reshape(-1) for part in (*state.beliefs, state.smoothed)])
+
+
+def unflatten(structure: Structure, model: LoadFit, flat: Float[Array, " numbers"]) -> FilterState:
+    *beliefs, smoothed = (part[0] for part in unpack(flat[None], state_shapes(structure, model)))
+    return FilterState(Belief(*beliefs), smoothed)
+
+
+def unpack(packed: Float[Array, "rows numbers"], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    fields, begin = [], 0
+    for shape in shapes:
+        end = begin + prod(shape)
+        fields.append(packed[:, begin:end].reshape(len(packed), *shape))
+        begin = end
+    return fields
 
 
 class Exogenous(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from trimtab.track.ledger.periods import AIMED, Ledger
 from trimtab.track.models import additive, arrays, features, noise
 from trimtab.track.models.filter import absorb
-from trimtab.track.models.fit import LoadFit
+from trimtab.track.models.fit import Array, LoadFit
 from trimtab.track.models.setup import TrackerSetup, initial_state
-from trimtab.track.models.state import FilterState
+from trimtab.track.models.state import FilterState, flatten, unflatten
 
 STRETCH = 1024  # rows whose calendar is worked out together
 MOST_UNCOMPILED = 2000  # periods times groups times tariffs, for which NumPy takes less than loading JAX does
@@ -34,7 +34,7 @@ class KnownAhead(NamedTuple):
 class Timeline:
     def __init__(self, setup: TrackerSetup, ledger: Ledger, roster: bytes = b"") -> None:
         self.ledger, self.roster = ledger, roster
-        self.checkpoints: dict[int, FilterState] = {}  # row -> the state just before it
+        self.checkpoints: dict[int, Array] = {}  # row -> the flattened state just before it
         self.unsaved: set[int] = set()
         self.rewritten: set[str] = set()  # of "setup" and "roster"
         self.compiled = True  # else only for long work
@@ -62,10 +62,10 @@ class Timeline:
         """Whether work on so many periods is done by compiled code."""
         return self.compiled or periods * len(self.setup.sizes) * self.structure.tariffs > MOST_UNCOMPILED
 
-    def inputs(self, state: FilterState, compiled: bool) -> tuple[LoadFit, FilterState]:
+    def inputs(self, state: Array, compiled: bool) -> tuple[LoadFit, Array]:
         """The fit and the state, for one kind of code or the other."""
         if not compiled:
-            return self.setup.model, arrays.to_host(state)
+            return self.setup.model, np.asarray(state)
         if self._on_device is None:
             self._on_device = arrays.to_device(self.setup.model)
         return self._on_device, state
@@ -124,11 +124,17 @@ class Timeline:
         if self._opening_end and row < self._opening_end:
             self._opening_end = None
 
-    def settle(self) -> FilterState:
+    def unflattened(self, state: Array) -> FilterState:
+        return unflatten(self.structure, self.setup.model, np.asarray(state))
+
+    def settle(self) -> Array:
         """The state after the last reading, with checkpoints on the way."""
         return self.state(self.ledger.read_until)
 
-    def state(self, row: int) -> FilterState:
+    def latest(self) -> FilterState:
+        return self.unflattened(self.settle())
+
+    def state(self, row: int) -> Array:
         if row in self.checkpoints:
             return self.checkpoints[row]
         head, day = self.ledger.read_until, self.calendar.grid.per_day
@@ -147,22 +153,22 @@ class Timeline:
             state = absorb(self.structure, *self.inputs(state, compiled), *columns, compiled=compiled)
             at = end
             if at == opening_end:
-                state = self._with_noise(state, at)
+                state = flatten(self._with_noise(self.unflattened(state), at))
             if at == head or (at < head and at % day == 0):
                 self._keep(at, state)
         return state
 
-    def _initial(self) -> FilterState:
+    def _initial(self) -> Array:
         given = self.calendar.spec.method.noise_covariance
         return initial_state(self.structure, self.setup.model, given)
 
-    def _keep(self, row: int, state: FilterState) -> None:
+    def _keep(self, row: int, state: Array) -> None:
         """Checkpoints thin out with age: the one that goes leaves the smallest gap, relative to its age."""
         day = self.calendar.grid.per_day
         self.checkpoints[row] = state
         self.unsaved.add(row)
         if row % day == 0:
-            most = np.clip(CHECKPOINT_BYTES // sum(part.nbytes for part in state.beliefs), *CHECKPOINTS)
+            most = np.clip(CHECKPOINT_BYTES // state.nbytes, *CHECKPOINTS)
             while len(rows := sorted(self.checkpoints)) > most:
                 age = rows[-1] + day - np.array([0, *rows])
                 del self.checkpoints[rows[np.argmin(age[:-2] / age[2:])]]

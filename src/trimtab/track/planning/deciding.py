@@ -125,7 +125,7 @@ def _decide_day(
         request = request._replace(free=request.free * ~late, cap=request.cap * ~late[:, None])
     if spec.min_duration:
         request = _in_blocks(timeline, request, known, begin)
-    request, standing = _standing(timeline, begin, records, asked, request, linear)
+    request, standing = _standing(timeline, begin, records, asked, request, linear, known.length[0])
 
     structure = timeline.structure._replace(loss="linear") if linear else timeline.structure
     contexts = Exogenous(known.slot, known.calendar, records["covariates"])
@@ -138,11 +138,17 @@ def _decide_day(
 
 
 def _standing(
-    timeline: Timeline, begin: int, records: np.ndarray, asked: slice | np.ndarray, request: Request, linear: bool
+    timeline: Timeline,
+    begin: int,
+    records: np.ndarray,
+    asked: slice | np.ndarray,
+    request: Request,
+    linear: bool,
+    block: int,
 ) -> tuple[Request, Standing]:
     setup, ledger, slots = timeline.setup, timeline.ledger, timeline.calendar.grid.per_day
     bank, elapsed = limits.bank(timeline, begin, records, asked)
-    bank = bank - limits.reserve(timeline, timeline.known(begin, begin + 1).length[0])
+    bank = bank - limits.reserve(timeline, block)
     bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
     windows = events = limits.UNLIMITED
     if timeline.structure.windows:

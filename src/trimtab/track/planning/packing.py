@@ -6,14 +6,14 @@ import numpy as np
 
 from trimtab.track.models import arrays
 from trimtab.track.models.arrays import xp
-from trimtab.track.models.filter import context_shapes, pack, unpack
+from trimtab.track.models.filter import context_shapes, pack
 from trimtab.track.models.fit import Array, LoadFit, Structure
-from trimtab.track.models.state import Exogenous, FilterState
+from trimtab.track.models.state import Exogenous, unflatten, unpack
 from trimtab.track.planning.decide import decide, outlook
 from trimtab.track.planning.request import Decision, Outlook, Request, Standing
 
 
-def _decide(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> Array:
+def _decide(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Array:
     groups, tariffs = table = (len(model.weight), structure.tariffs)
     scalars = Standing((2, groups), (groups,), (groups,), *[()] * 8)
     shapes = (*context_shapes(model), *Request((), (), (2,), (), (), (tariffs,), table, (), (), (), table, (2,)))
@@ -28,33 +28,40 @@ def _decide(structure: Structure, model: LoadFit, state: FilterState, packed: Ar
         opening=given.opening > 0,
         probing=given.probing > 0,
     )
-    decision = decide(structure, model, state, Exogenous(slot.astype(int), calendar, covariates), request, standing)
+    decision = decide(
+        structure,
+        model,
+        unflatten(structure, model, flat),
+        Exogenous(slot.astype(int), calendar, covariates),
+        request,
+        standing,
+    )
     return xp.concatenate([field.reshape(len(slot), -1) for field in decision], axis=1)
 
 
 def plan(
     structure: Structure,
     model: LoadFit,
-    state: FilterState,
+    flat: Array,
     contexts: Exogenous,
     request: Request,
     standing: Standing,
     compiled: bool,
 ) -> Decision:
     packed = np.concatenate([*standing[:3], standing[3:], pack([*contexts, *request], model)], axis=None)
-    packed = np.asarray(arrays.run(_decide, compiled, structure, model, state, packed))
+    packed = np.asarray(arrays.run(_decide, compiled, structure, model, flat, packed))
     groups, table = request.held.shape[1:2], request.held.shape[1:]
     shapes = Decision(table, (), groups, groups, groups, groups, table, (*groups, 2), (), groups, (), (), (), ())
     return Decision(*unpack(packed[: len(request.free)], shapes))
 
 
-def _outlook(structure: Structure, model: LoadFit, state: FilterState, packed: Array) -> Outlook:
+def _outlook(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Outlook:
     slot, *fields, shares = unpack(packed, (*context_shapes(model), (len(model.weight), structure.tariffs)))
-    return outlook(structure, model, state, Exogenous(slot.astype(int), *fields), shares)
+    return outlook(structure, model, unflatten(structure, model, flat), Exogenous(slot.astype(int), *fields), shares)
 
 
 def look_ahead(
-    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: np.ndarray, compiled: bool
+    structure: Structure, model: LoadFit, flat: Array, contexts: Exogenous, shares: np.ndarray, compiled: bool
 ) -> Outlook:
-    fields = arrays.run(_outlook, compiled, structure, model, state, pack([*contexts, shares], model))
+    fields = arrays.run(_outlook, compiled, structure, model, flat, pack([*contexts, shares], model))
     return Outlook(*(np.asarray(field)[: len(shares)] for field in fields))
