@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.timing import TRIMTAB, compare, measure_process
-from trimtab.io.tables.write import write_csv
 from trimtab.sim.demand_population import population
 from trimtab.track import Tracker
 
@@ -18,7 +17,7 @@ def main(folder):
         tracker.observe(frame[read:end])
         state, periods, read = folder / f"state{end}", folder / "periods.csv", end
         tracker.save(state)
-        write_csv(frame[end : end + 48].select("time", "temperature", smooth=0.1), periods)
+        frame[end : end + 48].select("time", "temperature", smooth=0.1).write_csv(periods)
         decide = [*TRIMTAB, "track", "decide", periods, "--state", state, "--out", folder / "shares.csv"]
         measure_process(decide)
         decides.append(measure_process(decide, repeats=5))

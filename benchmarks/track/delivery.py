@@ -1,6 +1,6 @@
-"""Promises, intervals and `verify` for customers who change, beside a supplier's usual baselines.
+"""Promises, intervals and `verify` for customers who change, and the firm reduction.
 
-python -m benchmarks.track.delivery [changing] [baselines] [winter] [offer] [--seeds FIRST COUNT]
+python -m benchmarks.track.delivery [changing] [winter] [offer] [--seeds FIRST COUNT]
 """
 
 import argparse
@@ -69,60 +69,6 @@ def changing(seeds):
             )
 
 
-def ten_of_ten(homes, days):
-    """The same hours of the last ten days without an event, scaled to the first three of the four hours before it."""
-    quiet, estimates = np.flatnonzero(~homes.high[: homes.day].any(axis=1)), []
-    for day in days:
-        usual = homes.load[quiet[quiet < day][-10:]].mean(axis=0)
-        estimates.append(usual * np.clip(homes.load[day, 13:16].sum() / usual[13:16].sum(), 0.8, 1.2))
-    return np.array(estimates)
-
-
-def regression(homes, days):
-    """Hour of the week and piecewise linear temperature, fitted on the days without an event."""
-    hour = np.arange(homes.day * 24) % 168
-    temperature = homes.temperature[: homes.day].ravel()
-    bends = np.quantile(temperature, [0, 0.2, 0.4, 0.6, 0.8])
-    design = np.hstack([np.eye(168)[hour], np.maximum(temperature[:, None] - bends, 0)])
-    quiet = np.repeat(~homes.high[: homes.day].any(axis=1), 24)
-    fit = np.linalg.lstsq(design[quiet], homes.load[: homes.day].ravel()[quiet], rcond=None)[0]
-    return (design @ fit).reshape(-1, 24)[days]
-
-
-def baselines(seeds):
-    """About 50 events in 150 days: on days drawn at random, or on evenings that the supplier expects to be high."""
-
-    def at_random(homes):
-        return homes.rng.random() < 1 / 3
-
-    def foreseen(homes):  # it knows half of the variance that the weather leaves
-        return homes.noise[homes.day, EVENING].mean() + homes.rng.normal(0, 0.034) > 0.021
-
-    for calling in (at_random, foreseen):
-        for name in ("as in the history", "heat ahead"):
-            errors = []
-            for seed in seeds:
-                homes = Homes(seed, CUSTOMERS[name])
-                tracker = homes.tracker()
-                played = homes.play(
-                    tracker, 150, lambda homes, calling=calling: evening_cut(homes, 0.1 if calling(homes) else np.nan)
-                )
-                truth, error, _, holds = verified(tracker, played)
-                days = homes.past_days + np.flatnonzero(homes.high[homes.past_days :].any(axis=1))
-                steered = homes.high[days] > 0
-                peers = (
-                    homes.load[days][steered].sum() / peer(homes, days)[steered].sum() - 1 - truth
-                    for peer in (ten_of_ten, regression)
-                )
-                errors.append([error, *peers, holds])
-            ours, ten, fitted, holds = np.sqrt(np.nanmean(np.square(errors), axis=0))
-            print(
-                f"{calling.__name__}, {name}: rms error of verify {ours:.2%} "
-                f"(holds {holds**2:.0%}), 10-of-10 {ten:.2%}, regression {fitted:.2%}",
-                flush=True,
-            )
-
-
 def winter(seeds):
     """Thermostats that heat ahead and catch up, with morning and evening events; then a quiet spring."""
     windows = [(HOURS >= 6) & (HOURS < 10), (HOURS >= 16) & (HOURS < 20)]
@@ -167,20 +113,27 @@ def winter(seeds):
 
 
 def offer(seeds):
-    """Each evening's firm reduction, over 120 days with an event on one in three."""
-    for name, habits in CUSTOMERS.items():
+    """The firm reduction on every third of 120 days, with an event on one day in three, at the history's hours."""
+
+    def any_hours(day):
+        return np.roll(1.0 * EVENING, np.random.default_rng(day).integers(-17, 4)) * (day % 3 == 0)
+
+    cases = [(name, habits, None) for name, habits in (CUSTOMERS | {"vary by a fifth": Habits(varying=0.2)}).items()]
+    for name, habits, events in [*cases, ("events at any hour", Habits(), any_hours)]:
         pairs = []
         for seed in seeds:
-            homes = Homes(seed, habits)
+            homes = Homes(seed, habits, events=events)
             tracker = homes.tracker()
-            for day in range(120):
-                pairs.append([tracker.forecast(homes.periods())["firm_reduction"].to_numpy(), homes.effect()])
-                homes.play(tracker, 1, lambda homes, day=day: evening_cut(homes, 0.1 if day % 3 == 0 else np.nan))
-        for when, hours in (("evenings", EVENING), ("all hours", HOURS >= 0)):
+            for day in range(homes.day, homes.day + 120):
+                hours = events(day) > 0 if events else EVENING & (day % 3 == 0)
+                if hours.any():
+                    firm = tracker.forecast(homes.periods())["firm_reduction"].to_numpy()
+                    pairs.append([firm, homes.effect() * homes.luck[day, 0]])
+                homes.play(tracker, 1, lambda _, hours=hours: {"relative_target": np.where(hours, -0.1, np.nan)})
+        for when, hours in [("evenings", EVENING)] * (not events) + [("all hours", HOURS >= 0)]:
             firm, true = np.swapaxes(pairs, 0, 1)[:, :, hours]
             print(
-                f"{name}, {when}: kept in {np.mean(firm <= true):.1%}, "
-                f"and {firm.sum() / true.sum():.0%} of the true one",
+                f"{name}, {when}: kept in {np.mean(firm <= true):.1%}, {firm.sum() / true.sum():.0%} of the true",
                 flush=True,
             )
 
@@ -188,7 +141,7 @@ def offer(seeds):
 def main(parts):
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 40], help="seeds below 100 served in development")
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 24], help="seeds below 100 served in development")
     given = parser.parse_args()
     for part in parts:
         if not given.parts or part.__name__ in given.parts:
@@ -196,4 +149,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main([changing, baselines, winter, offer])
+    main([changing, winter, offer])

@@ -22,7 +22,6 @@ SPEC = {
 }
 HOURS = np.arange(24)
 EVENING = (HOURS >= 17) & (HOURS < 21)
-FIRST = datetime(2025, 11, 3)
 
 
 @dataclass(frozen=True)
@@ -47,19 +46,14 @@ def lingering(rng, count, correlation, std):
 
 
 class Homes:
+    first, spec = datetime(2025, 11, 3), SPEC
+
     def __init__(self, seed=0, habits=None, past_days=56, days=240, events=None):
         """`events(day)` gives the history's shares of High; by default everyone has it on every fifth evening."""
         self.rng = rng = np.random.default_rng([seed, 16])
         self.seed, self.habits, self.past_days, self.day = seed, habits or Habits(), past_days, 0
-        count = (past_days + days) * 24
-        hour, day = np.arange(count) % 24, np.arange(count) / 24
-        temperature = 11 - 8 * np.cos(2 * np.pi * (day - 75) / 365) + 2 * np.cos(2 * np.pi * (hour - 15) / 24)
-        temperature += lingering(rng, count, 0.98, 3)
-        self.heating = 0.03 * np.logaddexp(0, 15 - temperature).reshape(-1, 24)
-        shape = 0.8 + 0.5 * np.exp(-(((hour - 18.5) / 2.5) ** 2)) + 0.25 * np.exp(-(((hour - 8) / 2) ** 2))
-        self.noise = lingering(rng, count, 0.8, 0.04).reshape(-1, 24)
-        self.unsteered = (shape.reshape(-1, 24) + self.heating) * np.exp(self.noise)
-        self.temperature, self.cut = temperature.round(1).reshape(-1, 24), self.habits.cut or rng.uniform(0.15, 0.25)
+        self.draw_load(past_days + days)
+        self.cut = self.habits.cut or rng.uniform(0.15, 0.25)
         self.luck = 1 + self.habits.varying * rng.normal(size=(past_days + days, 3))
         self.other_form, self.fatigue = seed % 2, 0.0
         self.high, self.load = np.zeros_like(self.unsteered), self.unsteered.copy()
@@ -68,12 +62,22 @@ class Homes:
             for high in map(events or (lambda day: 1.0 * EVENING * (day % 5 == 2)), range(past_days))
         )
 
+    def draw_load(self, days):
+        hour, day = np.arange(days * 24) % 24, np.arange(days * 24) / 24
+        temperature = 11 - 8 * np.cos(2 * np.pi * (day - 75) / 365) + 2 * np.cos(2 * np.pi * (hour - 15) / 24)
+        temperature += lingering(self.rng, len(hour), 0.98, 3)
+        self.temperature = temperature.round(1).reshape(-1, 24)
+        self.heating = 0.03 * np.logaddexp(0, 15 - temperature).reshape(-1, 24)
+        shape = 0.8 + 0.5 * np.exp(-(((hour - 18.5) / 2.5) ** 2)) + 0.25 * np.exp(-(((hour - 8) / 2) ** 2))
+        self.noise = lingering(self.rng, len(hour), 0.8, 0.04).reshape(-1, 24)
+        self.unsteered = (shape.reshape(-1, 24) + self.heating) * np.exp(self.noise)
+
     def tracker(self, **changes):
-        return Tracker.from_history(self.history, SPEC | changes, seed=self.seed)
+        return Tracker.from_history(self.history, self.spec | changes, seed=self.seed)
 
     def periods(self, **columns):
         """Tomorrow's."""
-        time = [FIRST + timedelta(days=self.day, hours=hour) for hour in range(24)]
+        time = [self.first + timedelta(days=self.day, hours=hour) for hour in range(24)]
         return pl.DataFrame({"time": time, "temperature": self.temperature[self.day], **columns}).fill_nan(None)
 
     def effect(self):

@@ -55,25 +55,31 @@ def dearest_hours(price):
     return high
 
 
+def dearest_of_the_day(price):
+    """The day's allowance, on its dearest hours."""
+    return np.clip(BUDGET * 24 - np.argsort(np.argsort(-price)), 0, 1)
+
+
+def saving(homes, price, high):
+    return (each_day(homes, lambda day: homes.unsteered[homes.day] - homes.respond(high[day])) * price).sum()
+
+
 def prices(seeds):
     for name, habits in CUSTOMERS.items():
         results = []
         for seed in seeds:
             homes, price = Homes(seed, habits), market(seed)
-            best, rule = best_hours(homes, price), dearest_hours(price)
-            by_rule = each_day(
-                homes, lambda day, homes=homes, rule=rule: homes.unsteered[homes.day] - homes.respond(rule[day])
-            )
+            best = best_hours(homes, price)
+            rules = [saving(homes, price, rule(price)) for rule in (dearest_of_the_day, dearest_hours)]
             tracker = homes.tracker(max_dear_time=BUDGET)
             played = homes.play(
                 tracker, DAYS, lambda homes, price=price: {"purchase_price": price[homes.day - homes.past_days]}
             )
-            saved = (played["unsteered"] - played["kwh"]).to_numpy() @ price.ravel()
-            results.append([saved / best, (by_rule * price).sum() / best, tracker.dear_time])
-        ours, rule, spent = np.mean(results, axis=0)
+            results.append(np.array([(played["unsteered"] - played["kwh"]).to_numpy() @ price.ravel(), *rules]) / best)
+        ours, daily, monthly = np.mean(results, axis=0)
         print(
-            f"{name}: {ours:.0%} of hindsight's saving (at least {np.min(results, axis=0)[0]:.0%}), "
-            f"the rule {rule:.0%}; spent {spent:.1%}",
+            f"{name}: {ours:.0%} of hindsight's saving (at least {np.min(results, axis=0)[0]:.0%}); "
+            f"the day's dearest hours {daily:.0%}, the month's {monthly:.0%}",
             flush=True,
         )
 

@@ -66,6 +66,7 @@ def decide(
     from trimtab.io.store.atomic import new_file
     from trimtab.io.tables.write import table_kind, write_csv
     from trimtab.track import Tracker
+    from trimtab.track.planning.limits import events_used
     from trimtab.track.verification.report import dear_times
 
     tracker = Tracker.open(state, compiled=False)
@@ -80,6 +81,8 @@ def decide(
     _describe(tracker, shares, out)
     whose = "the most steered group's time" if tracker.setup.groups else "customer-time"
     say(f"Dear tariffs have had {dear_time:.2%} of {whose} so far; the limit is {tracker.spec.max_dear_time:.2%}.")
+    if (most := tracker.spec.max_events) is not None:
+        say(f"The season has had {events_used(tracker.timeline, tracker.timeline.ledger.length - 1)} of {most} events.")
     _raise(alarms)
 
 

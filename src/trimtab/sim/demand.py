@@ -31,9 +31,7 @@ class Options:
     rebound: float = 0.0  # the fraction of moved load that returns within three hours
     correlation: float = 0.0  # of the noise in one period with the next
     drift: float = 0.0  # the std of the level's random walk after a year, as a fraction of the load
-    anticipation: float = (
-        0.0  # in the two hours before a tariff, load moves the other way by this fraction of its effect
-    )
+    anticipation: float = 0.0  # the fraction of its effect that moves the other way two hours before a tariff
     fatigue: float = 0.0  # the part of the response that is lost after weeks of four steered hours a day
     stop_after: int | None = None  # days of steering, after which customers no longer respond
 
@@ -61,7 +59,7 @@ class DemandWorld(NamedTuple):
     fatigue: float
     weight: Float[np.ndarray, " groups"]
     past_load: Float[np.ndarray, "start groups"]
-    season: np.ndarray  # a number that changes when a season begins
+    season: Float[np.ndarray, " rows"]  # the part of the season that has gone; 0 without seasons
     assumed: list[str]  # tariffs whose response could not be fitted
 
 
@@ -111,7 +109,7 @@ def fit_world(history: LoadHistory, spec: TrackSpec, options: Options, seed: int
         fatigue=options.fatigue,
         weight=weight,
         past_load=baseline[:start] + shocks * np.sqrt(noise[:, spec.default_index, spec.default_index]),
-        season=np.array([calendar.season(day)[0] if spec.seasons else 0 for day in days])[which],
+        season=np.array([np.interp(day, calendar.season(day), [0, 1]) if spec.seasons else 0 for day in days])[which],
         assumed=[
             name for name, fitted, away in zip(spec.tariffs, used.all(axis=0), side, strict=True) if away and not fitted
         ],

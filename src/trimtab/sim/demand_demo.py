@@ -13,7 +13,7 @@ from trimtab.sim.demand_population import RESPONSE, population
 from trimtab.sim.demand_simulation import simulate_tracking
 from trimtab.track import Tracker
 
-STEERED_DAYS, METERS, METERED_DAYS, CUSTOMERS = 90, 40, 56, 1000
+STEERED_DAYS, METERS, METERED_DAYS, CUSTOMERS = 60, 40, 56, 1000
 LIMITS = {
     "prices": [4.0, 12.0, 20.0],
     "max_dear_time": 0.05,
@@ -57,6 +57,6 @@ def run_demo(folder: Path, seed: int = 0) -> dict[str, Any]:
         write_csv(table, folder / f"{name}.csv")
     (folder / "spec.toml").write_text(tomli_w.dumps(spec), encoding="utf-8")
     options = Options(days=STEERED_DAYS, hourly=0.3, rebound=0.2, correlation=0.8)
-    simulation = simulate_tracking(folder / "history.csv", folder / "spec.toml", runs=6, seed=seed, options=options)
+    simulation = simulate_tracking(folder / "history.csv", folder / "spec.toml", runs=4, seed=seed, options=options)
     simulation.write_into(folder)
     return simulation.summary

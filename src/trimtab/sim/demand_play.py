@@ -25,7 +25,7 @@ from trimtab.track.models.setup import fit_load, initial_state, opening_rounds
 from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation, unflatten
 from trimtab.track.planning.decide import choose_shares
 from trimtab.track.planning.deciding import PROBE_DAYS, RECENT_DAYS
-from trimtab.track.planning.limits import UNLIMITED
+from trimtab.track.planning.limits import EVENTS_AHEAD, UNLIMITED
 from trimtab.track.planning.request import STEERED, Request, Standing
 from trimtab.track.spec.schema import TrackSpec
 
@@ -236,10 +236,10 @@ def _steps(world: DemandWorld, player: Player, together: int) -> _Step:
         unset,
         span,
         unset + windows,
-        unset + player.max_events,
+        np.ceil(player.max_events * np.minimum(world.season[rows[:, 0]] + EVENTS_AHEAD, 1)),
         unset,
     )
-    new_season = np.diff(world.season[rows[:, 0]], prepend=-1) != 0
+    new_season = np.diff(world.season[rows[:, 0]], prepend=1) < 0
     contexts = Exogenous(*(part[rows] for part in world.contexts))
     return _Step(contexts, request, standing, new_season, world.baseline[rows], world.effect[rows])
 

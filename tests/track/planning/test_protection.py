@@ -134,3 +134,16 @@ def test_under_bill_neutrality_hours_with_no_goal_pay_for_the_firm_reduction():
     assert 0.03 < firm < (shares["baseline"] - shares["expected"])[18]
     assert shares["Low"].sum() > 1
     assert shares["High"].filter(~evening).sum() == 0
+
+
+def test_events_are_paced_to_last_the_season_and_go_to_the_days_that_need_them():
+    world = world_of(max_events=8, seasons=["01-23", "02-22"], max_changes=2, holdout=0, method={"probe": 0})
+    tracker, wishes, sent = world.tracker(compiled=False), np.tile([0.02, 0.03, 0.01, 0.06, 0.025], 6), []
+    for wish in wishes:
+        goal = np.where(np.arange(24) // 3 == 6, -wish, np.nan)
+        shares = tracker.decide(world.ahead(24).drop("target").with_columns(relative_target=goal))
+        tracker.observe(world.send(shares))
+        sent.append(shares["High"].max() > 0)
+    assert sent[0]
+    assert sum(sent) <= 8
+    assert sum(sent[3::5][2:]) >= 3

@@ -53,6 +53,12 @@ class Forecast(NamedTuple):
         off = (structure.side != 0) * 1.0
         rises, own = self._replace(overlap=0 * self.overlap).rises(shares) @ off, (shares @ off).T[:, :, None]
         linear = self._with_edges(structure, xp.where(own > 0, rises / (rises + own + 1e-300), 1), True)
+        if structure.loss == "linear":  # its plans are all or nothing, and a gap in an event would have edges too
+            others = self._replace(overlap=0 * self.overlap + 1).rises(shares) @ off
+            spared = ((self.edge_fraction * (1 - self.overlap))[:, None] * ((others >= own) & (others > 0))).sum(axis=2)
+            linear = linear._replace(
+                impulse_response=linear.impulse_response + spared[:, None] * np.eye(len(shares))[None]
+            )
         return linear._replace(carried=self.carried + self.expected(shares) - linear.linear(shares))
 
     def for_events(self, structure: Structure, periods: float, active: Array) -> "Forecast":

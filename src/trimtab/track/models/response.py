@@ -8,9 +8,10 @@ from jaxtyping import Bool, Float
 from trimtab.track.models.arrays import stack
 from trimtab.track.models.fit import GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
-from trimtab.track.models.state import NORMAL_95, Belief, FilterState, GroupView
+from trimtab.track.models.state import Belief, FilterState, GroupView
 
-FADED = 0.8  # a strength that is surely below this raises an alarm
+# A strength raises an alarm once it is below a level by so many stds. A slight fall needs more: it is checked daily.
+FADED = {0.8: 3.0, 0.5: 1.645}
 
 
 class TariffResponse(NamedTuple):
@@ -29,7 +30,7 @@ class TariffResponse(NamedTuple):
 
     @property
     def faded(self) -> Bool[np.ndarray, "groups 2"]:
-        return self.strength + NORMAL_95 * self.strength_std < FADED
+        return self.strength < np.max([level - stds * self.strength_std for level, stds in FADED.items()], axis=0)
 
 
 def views(structure: Structure, model: LoadFit, state: FilterState) -> list[GroupView]:

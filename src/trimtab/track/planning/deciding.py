@@ -150,7 +150,7 @@ def _standing(
     bank, elapsed = limits.bank(timeline, begin, records, asked)
     bank = bank - limits.reserve(timeline, block)
     bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
-    windows = events = limits.UNLIMITED
+    windows, events, event_threshold, kind = limits.UNLIMITED, limits.UNLIMITED, 0.0, int(request.kind.max())
     if timeline.structure.windows:
         default = timeline.structure.side == 0
         windows, events = limits.windows_left(
@@ -158,14 +158,13 @@ def _standing(
         )
         closed = (windows < 1) | ((timeline.structure.side < 0) & (events < 1))
         request = request._replace(cap=request.cap * ~closed)
-    threshold, event_threshold = (
-        limits.thresholds(timeline, begin, bank[0], elapsed, events) if linear else (0 * bank[0], 0.0)
-    )
+        event_threshold = limits.event_threshold(timeline, begin, kind, events)
+    threshold = limits.dear_threshold(timeline, begin, kind, bank[0], elapsed) if linear else 0 * bank[0]
 
     holdout, held_out = holdout_of(setup.spec, setup.preset), 0.0
     if setup.listed and not np.isnan(ledger.rows["control"][ledger.read_until - 1]).any():
         holdout, held_out = 0.0, min(holdout, CONTROL / setup.listed)
-    elif request.kind.max() > len(TARGETS):
+    elif kind > len(TARGETS):
         holdout /= COSTLY
     first = max(begin - RECENT_DAYS * slots, min(setup.history_rows, begin))
     busy = np.count_nonzero(np.abs(ledger.rows["planned"][first:begin]) > STEERED)

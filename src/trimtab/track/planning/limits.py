@@ -10,6 +10,7 @@ from trimtab.io.durations import seconds
 from trimtab.track.ledger import budgets
 from trimtab.track.ledger.periods import COUNTED
 from trimtab.track.models.timeline import Timeline
+from trimtab.track.spec.schema import TARGETS
 
 SAME_SHARE = 1e-6
 ROUNDING = 1e-3  # shares that were saved with three decimals are still within their limit
@@ -17,6 +18,7 @@ UNLIMITED = 1e9
 MEMORY_DAYS = 56  # over which the worth of dear time is ranked: eight whole weeks
 RESERVE_DAYS = 4  # of allowance that a linear loss keeps for a spike, which may last a few days
 PAYOUT_DAYS = 10  # over which it spends what it has beyond that
+EVENTS_AHEAD, RANKED_DAYS = 0.25, 14  # so many of a season's events go unranked, until so many days can be compared
 
 
 def first_with_notice(timeline: Timeline, last_row: int, now: float | None) -> int:
@@ -98,27 +100,43 @@ def windows_left(timeline: Timeline, begin: int, shares: np.ndarray) -> tuple[fl
     return windows, events
 
 
-def thresholds(
-    timeline: Timeline, begin: int, left: np.ndarray, elapsed: float, events: float
-) -> tuple[np.ndarray, float]:
-    """Under a linear loss, what each group's dear time and an event must be worth: a quantile of recent worth."""
+def events_used(timeline: Timeline, row: int) -> int:
+    """In the season of this row."""
+    season = timeline.calendar.season(int(timeline.known(row, row + 1).day[0]))
+    return _counts(timeline, row, timeline.ledger.get(row, row)["shares"], *season)[1]
+
+
+def _recent_worth(timeline: Timeline, begin: int, kind: int) -> tuple[Float[np.ndarray, "rows groups"], np.ndarray]:
+    """Under this kind of goal, in the last weeks since steering began; and which rows earned an allowance."""
+    first = max(begin - MEMORY_DAYS * timeline.calendar.grid.per_day, 0)
+    recent = timeline.ledger.rows[first:begin]
+    alike, counted = np.maximum(recent["kind"], len(TARGETS)) == max(kind, len(TARGETS)), recent["tally"][:, COUNTED]
+    since = timeline.ledger.total_before(first)[COUNTED] + np.cumsum(counted) > 0
+    return np.where(alike[:, None], np.nan_to_num(recent["worth"]), 0)[since], counted[since] > 0
+
+
+def dear_threshold(timeline: Timeline, begin: int, kind: int, left: np.ndarray, elapsed: float) -> np.ndarray:
+    """Under a linear loss, what each group's dear time must be worth: a quantile of recent worth."""
     setup, slots = timeline.setup, timeline.calendar.grid.per_day
-    recent = timeline.ledger.get(max(begin - MEMORY_DAYS * slots, 0), begin)
-    worth, allowance = np.nan_to_num(recent["worth"]), setup.spec.max_dear_time
-    counted = worth[recent["tally"][:, COUNTED] > 0]
-    if not len(counted):
-        return np.zeros(len(setup.sizes)), 0.0
-    reserve = allowance * min(elapsed / 4, RESERVE_DAYS * slots)
-    rate = allowance + (left / np.maximum(setup.willing, 1e-9) - reserve) / (PAYOUT_DAYS * slots)
-    levels = zip(counted.T, np.clip(1 - rate, 0, 1), strict=True)
-    dear = np.array([np.quantile(*each) * (each[1] > 0) for each in levels])
-    if events == UNLIMITED:
-        return dear, 0.0
-    day = int(timeline.known(begin, begin + 1).day[0])
-    known = np.cumsum(recent["tally"][:, COUNTED]) > 0
-    daily = np.maximum.reduceat((worth @ setup.model.weight)[known], np.arange(0, known.sum(), slots))
-    level = 1 - max(events, 0) / (timeline.calendar.season(day)[1] - day)
-    return dear, float(np.quantile(daily, level)) if level > 0 else 0.0
+    (worth, counted), allowance = _recent_worth(timeline, begin, kind), setup.spec.max_dear_time
+    if not counted.any():
+        return np.zeros(len(setup.sizes))
+    saved = allowance * min(elapsed / 4, RESERVE_DAYS * slots)
+    rate = allowance + (left / np.maximum(setup.willing, 1e-9) - saved) / (PAYOUT_DAYS * slots)
+    levels = zip(worth[counted].T, np.clip(1 - rate, 0, 1), strict=True)
+    return np.array([max(np.quantile(*each), 0) * (each[1] > 0) for each in levels])
+
+
+def event_threshold(timeline: Timeline, begin: int, kind: int, left: float) -> float:
+    """What an event must be worth for those that are `left` to last the season, if recent days are a guide."""
+    day, most = int(timeline.known(begin, begin + 1).day[0]), timeline.setup.spec.max_events
+    if not most:
+        return 0.0
+    days, slots = timeline.calendar.season(day)[1] - day, timeline.calendar.grid.per_day
+    worth = _recent_worth(timeline, begin, kind)[0] @ timeline.setup.model.weight
+    if left >= days or not len(worth) or (len(worth) < RANKED_DAYS * slots and left > (1 - EVENTS_AHEAD) * most):
+        return 0.0
+    return float(np.quantile(np.maximum.reduceat(worth, np.arange(0, len(worth), slots)), 1 - max(left, 0) / days))
 
 
 def breaches(

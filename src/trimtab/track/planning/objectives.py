@@ -148,8 +148,8 @@ def pose(
 
 
 def worth(structure: Structure, ahead: Forecast, problem: Problem) -> Float[Array, "periods groups"]:
-    """Under a linear loss, what the first customer on the best dear tariff spares in a period, net of moving them."""
-    if structure.loss != "linear":
+    """What the first customer on the best dear tariff spares in a period, net of moving them; 0 where none asks."""
+    if structure.loss != "linear" and not structure.windows:
         return xp.zeros(problem.cap.shape[:2])
     gradient = ahead.impulse_response @ problem.loss.gradient(problem.weight @ (ahead.baseline + ahead.carried))
     spared = -(gradient[:, :, None] * ahead.effect).swapaxes(0, 1) - problem.moving / problem.weight[None, :, None]

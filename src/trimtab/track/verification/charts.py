@@ -13,6 +13,7 @@ from trimtab.track.spec.schema import TrackSpec
 
 BLUE, RED, GREEN, AMBER, PINK, SKY, GREY = COLOURS
 FIRST_VIEW_DAYS = 5
+FEW_GROUPS = 4  # beyond which their charts stand side by side
 FEW_EVENTS = 150  # beyond which their intervals would hide each other
 
 
@@ -62,7 +63,8 @@ def tracking_chart(
         "buttons": [*steps, {"step": "all", "label": "All"}],
         "x": 1,
         "xanchor": "right",
-        "y": 1.02,
+        "y": 1,
+        "yanchor": "top",
     }
     layout |= {
         "yaxis2": {
@@ -98,7 +100,7 @@ def response_charts(
         layout["xaxis"] |= {"dtick": 3, "range": [0, 24]}
         title = f"Learned response of {label}" if label else "Learned response"
         caption = "Per customer on the tariff, with the 95% interval."
-        charts.append(Chart({"data": data, "layout": layout}, title, caption, wide=len(response.usual) == 1))
+        charts.append(Chart({"data": data, "layout": layout}, title, caption, wide=len(response.usual) <= FEW_GROUPS))
     return charts
 
 

@@ -90,7 +90,11 @@ def verify_delivery(timeline: Timeline, first: int, response: TariffResponse) ->
     ]
     verdict = _verdict(setup, sides, outcomes, counts, alarms)
     summary = {"verdict": verdict.text, **total, "events": len(events), **counts, "sides": sides, "alarms": alarms}
-    facts = {"Events": f"{len(events):,}", "Lots drawn": f"{counts['lots']:,}", "Withheld": f"{counts['withheld']:,}"}
+    facts = {
+        "Events, cheap and dear": f"{len(events):,}",
+        "Lots drawn": f"{counts['lots']:,}",
+        "Withheld": f"{counts['withheld']:,}",
+    }
     facts |= {"Days with customers held out": f"{counts['control_days']:,}"} if counts["control_days"] else {}
     blocks: list[Block] = (
         [*(Text(alarm, "Alarm") for alarm in alarms), Facts(facts)]

@@ -10,6 +10,7 @@ from trimtab.track.ledger.periods import COUNTED, accounts
 from trimtab.track.models.response import TariffResponse
 from trimtab.track.models.state import BEYOND_BELIEF
 from trimtab.track.models.timeline import Timeline
+from trimtab.track.planning.limits import events_used
 from trimtab.track.spec.clock import local_times
 from trimtab.track.verification import charts
 from trimtab.track.verification.delivery import verify_delivery
@@ -73,6 +74,8 @@ def _steering(timeline: Timeline, rows: np.ndarray) -> list[Block]:
     if not np.isnan(bills).all():
         cap = "" if spec.max_bill_rise is None else f" of {spec.max_bill_rise:+.1%} allowed"
         facts[f"Bill at unchanged use{worst}"] = f"{np.nanmax(bills):+.1%}{cap}"
+    if spec.max_events is not None:
+        facts["Events this season"] = f"{events_used(timeline, int(rows[-1]))} of {spec.max_events} allowed"
     if judged.any():
         facts["Readings within the 95% interval"] = f"{np.mean((missed <= records['margin'])[judged]):.1%}"
     if faulty.any():
