@@ -129,7 +129,7 @@ def commands(size: Size) -> list[Command]:
         ),
         Command(
             "track decide periods.csv --state state --out shares.csv",
-            lambda: write_csv(opened().decide("periods.csv"), "shares.csv"),
+            lambda: opened().decide("periods.csv").write_csv("shares.csv"),
             ("track start",),
         ),
         Command(

@@ -11,7 +11,7 @@ from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import Belief, FilterState, GroupView
 
 # A strength raises an alarm once it is below a level by so many stds. A slight fall needs more: it is checked daily.
-FADED = {0.8: 3.0, 0.5: 1.645}
+FADED = {0.8: 3.0, 0.5: 1.0}
 
 
 class TariffResponse(NamedTuple):
