@@ -25,7 +25,12 @@ def test_tune_a_fleet(run_page, tmp_path):
 
 def test_steer_load_with_tariffs(run_page, tmp_path):
     assert "Readings: 48 new" in run_page("docs/track.md")
-    assert json.loads((tmp_path / "demo/trial/summary.json").read_text())["runs"] == 10
+    assert json.loads((tmp_path / "demo/trial/summary.json").read_text())["runs"] == 4
+
+
+def test_from_meters_to_events(run_page, tmp_path):
+    assert "g1: 10 meters" in run_page("docs/customers.md")
+    assert sum(len(event["targets"]) for event in json.loads((tmp_path / "demo/events.json").read_text())) == 40
 
 
 def test_backing_up_a_state(run_page, tmp_path):
