@@ -11,7 +11,7 @@ import pytest
 
 from tests.track.worlds import World
 from trimtab.errors import InputError
-from trimtab.track import Tracker
+from trimtab.track import Tracker, assign_tariffs
 from trimtab.track.ledger.statefile import _uri
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -46,6 +46,15 @@ def test_format_1_decides_nearly_as_it_did(state, rebuild):
     assert shares.columns[: expected.width] == expected.columns
     for name, tolerance in {"Low": 0.1, "High": 0, "baseline": 0.01, "expected": 0.02, "expected_high": 0.03}.items():
         np.testing.assert_allclose(shares[name], expected[name], atol=tolerance)
+
+
+def test_format_2_decides_and_assigns_as_it_did(tmp_path):
+    tracker = Tracker.open(shutil.copy(FIXTURES / "state-2.sqlite", tmp_path), compiled=False)
+    day, names = pl.read_csv(FIXTURES / "state-2-day.csv"), ["Low", "High", "expected", "expected_high"]
+    shares = tracker.decide(day.select("time", "temperature", "target"))
+    np.testing.assert_allclose(shares[names], day[names], atol=1e-6)
+    customers = pl.DataFrame({"customer": [f"c{each}" for each in range(10)], "opt_out": np.arange(10) % 5 == 0})
+    assert list(assign_tariffs(shares, customers, tracker).table.row(1)[1:]) == day["c1"].to_list()
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

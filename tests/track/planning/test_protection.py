@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.track.worlds import World
 from trimtab.errors import InputError
@@ -147,3 +149,46 @@ def test_events_are_paced_to_last_the_season_and_go_to_the_days_that_need_them()
     assert sent[0]
     assert sum(sent) <= 8
     assert sum(sent[3::5][2:]) >= 3
+
+
+any_limits = st.fixed_dictionaries(
+    {"max_dear_time": st.sampled_from([0.1, 0.4, 1.0]), "seasons": st.just(["03-27"])},
+    optional={
+        "max_bill_rise": st.sampled_from([0.0, 0.2]),
+        "max_events": st.integers(0, 3),
+        "max_changes": st.integers(2, 5),
+        "min_duration": st.sampled_from(["2h", "5h"]),
+        "min_notice": st.just("3h"),
+        "max_share": st.just({"High": 0.5}),
+        "barred": st.just({"High": ["22:00-07:00"]}),
+    },
+)
+requests = st.tuples(st.sampled_from([1, 3, 11, 24, 24, 40]), st.sampled_from(list(GOALS)), st.booleans())
+
+
+@settings(max_examples=10)
+@given(any_limits, st.integers(1, 2), st.lists(requests, min_size=3, max_size=6))
+def test_whatever_is_decided_can_be_assigned_and_keeps_the_limits(limits, groups, requests):
+    """The clocks go forward on the third day, and the season changes on the fourth."""
+    world = world_of(groups, past_days=7, first=datetime(2023, 3, 17, tzinfo=UTC), **limits)
+    tracker, people, tables = world.tracker(compiled=False), customers(20, groups), []
+    for count, goal, again in requests:
+        for offset in [0.1] * again + [0]:
+            periods = GOALS[goal](world.ahead(count).with_columns(pl.col("target") - offset))
+            assignment = assign_tariffs(tracker.decide(periods), people, tracker)
+        tables.append(assignment.table.drop("customer"))
+        tracker.observe(world.send(assignment.shares))
+    table = pl.DataFrame([column for part in tables for column in part])
+    tariffs, day = (
+        table.select(pl.all().to_physical()).to_numpy().astype(int),
+        np.array([at[:10] for at in table.columns]),
+    )
+    changed = np.diff(tariffs, prepend=1) != 0
+    assert max(changed[:, day == each].sum(axis=1).max() for each in set(day)) <= limits.get("max_changes", 24)
+    for season in (day < "2023-03-27", day >= "2023-03-27"):
+        assert (changed & (tariffs == 2))[:, season].sum(axis=1).max() <= limits.get("max_events", 99)
+    assert (tariffs == 2).mean(axis=1).max() <= limits["max_dear_time"] + 1e-3
+    load = tracker.ledger().drop_nulls("baseline")["baseline"].to_numpy().reshape(-1, groups).T[np.arange(20) % groups]
+    assert (
+        (load * PRICES[tariffs]).sum(axis=1) <= (1.001 + limits.get("max_bill_rise", 9)) * 12 * load.sum(axis=1)
+    ).all()

@@ -141,15 +141,15 @@ def _read_shares(given: Any, timeline: Timeline, roster: Roster) -> tuple[TimedR
     meant, open_rows = records["shares"].copy(), (begin <= roster.rows) & (roster.rows < end)
     meant[roster.rows[open_rows] - begin] = roster.asked[open_rows]
     meant[rows - begin], opening = asked, np.maximum(known.first[rows - rows[0]], 0) - begin
+    edited = ~(np.abs(records["decided"][rows - begin] - asked).max(axis=(1, 2)) <= limits.ROUNDING)
     source.refuse(
-        np.abs(asked - meant[opening]).max(axis=(1, 2)) > limits.SAME_SHARE,
+        (np.abs(asked - meant[opening]).max(axis=(1, 2)) > limits.SAME_SHARE) & edited.any(),
         f"its shares are not those with which its block begins, but min_duration = {spec.min_duration!r} holds a "
         "tariff for the whole block. Give a block one set of shares.",
     )
     for wrong, cause in limits.breaches(timeline, begin, meant, rows - begin):
         source.refuse(wrong, f"{cause}. Assign what `decide` gives, or change the limit with `track update`.")
-    decided = records["decided"][rows - begin]
-    if differing := np.count_nonzero(~(np.abs(decided - asked).max(axis=(1, 2)) <= limits.ROUNDING)):
+    if differing := np.count_nonzero(edited):
         _refuse_overdraft(timeline, source, rows, asked)
         source.notes.append(f"{differing:,} periods of {source.name} are not what the tracker decided.")
     off = timeline.structure.side != 0

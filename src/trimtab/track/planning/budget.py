@@ -83,7 +83,10 @@ def within_budget(
 
 
 def _trim(structure: Structure, request: Request, problem: Problem, shares: Array) -> Array:
-    """Scale each group's dear shares down to its banks. Blocks that have begun go last."""
+    """Scale each group's dear shares down to its banks. A block that has begun yields only to a debt of dear time.
+
+    The bill's reserve covers it.
+    """
     dear, free = (structure.side < 0)[None, None], request.free[None, :, None]
     spending, rebate = ((xp.where(part, shares, 0)[None] * problem.usage).sum(axis=3) for part in (dear, ~dear))
     bank, begun = problem.bank - rebate.sum(axis=1), (spending * ~free).sum(axis=1)
@@ -91,7 +94,7 @@ def _trim(structure: Structure, request: Request, problem: Problem, shares: Arra
     def scale(room: Array, wanted: Array) -> Array:
         return xp.where(wanted > 0, xp.clip(room / xp.maximum(wanted, 1e-300), 0, 1), 1).min(axis=0)[None, :, None]
 
-    held = xp.where(request.commits[:, None, None] > 0, scale(bank + SLACK / 2, begun), 1)
+    held = xp.where(request.commits[:, None, None] > 0, scale(bank[:1] + SLACK / 2, begun[:1]), 1)
     new = scale(
         bank - begun - SLACK * xp.maximum(xp.abs(problem.usage).max(axis=(1, 3)), 1), (spending * free).sum(axis=1)
     )

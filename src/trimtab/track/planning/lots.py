@@ -14,7 +14,7 @@ from trimtab.track.models.fit import Array, Structure
 from trimtab.track.planning.request import STEERED, Request, Standing
 
 # Where steering fills most of the time, single blocks are drawn. They are many and cheap, so far fewer are needed.
-SPARSE, DENSE, THINNING = 0.4, 0.7, 50
+SPARSE, DENSE, THINNING = 0.4, 0.7, 75
 
 
 class Lot(NamedTuple):
