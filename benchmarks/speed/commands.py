@@ -105,6 +105,11 @@ def commands(size: Size) -> list[Command]:
             ("tune fit",),
         ),
         Command(
+            f"tune score {LOG} --model model --plan plan/plan.csv --out scored",
+            lambda: tune.load("model").score(LOG, "plan/plan.csv").write("scored"),
+            ("tune recommend",),
+        ),
+        Command(
             f"tune evaluate {LOG} --model model --out evaluation",
             lambda: tune.load("model").evaluate(LOG).write("evaluation"),
             ("tune fit",),

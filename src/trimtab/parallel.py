@@ -15,6 +15,17 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
 
 
+def _as_one_of_many(client: int, function: Callable[[Item], Result], item: Item) -> Result:
+    """Workers share their machine. If each took all cores, or all of a GPU's memory, they would stall."""
+    if os.getpid() == client:
+        return function(item)
+    from threadpoolctl import threadpool_limits
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with threadpool_limits(1, "blas"):
+        return function(item)
+
+
 def run_all(
     function: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None
 ) -> list[Result]:
@@ -25,7 +36,7 @@ def run_all(
     if executor is None:
         return [function(item) for item in items]
     # As an argument, an item would be searched by Dask for tasks and keys of its own.
-    futures = [executor.submit(partial(function, item)) for item in items]
+    futures = [executor.submit(partial(_as_one_of_many, os.getpid(), function, item)) for item in items]
     try:
         return [future.result() for future in futures]
     finally:

@@ -39,12 +39,13 @@ def _cells(staged: Path, folder: Path, seed: int) -> list[str]:
     from trimtab import tune
     from trimtab.sim.cells import simulate
 
-    world = simulate(seed=seed)
+    world = simulate(policy="habits", seed=seed)
     model, plan = tune.run(*world.write(staged), seed=seed)
     plan.write(staged / "plan", model)
     promised, true = plan.proposal.total, world.score(plan.table)
     return [
-        f"Cells: a simulated LTE network of {len(world.units)} cells, with {len(world.days)} days of log.",
+        f"Cells: a simulated LTE network of {len(world.units)} cells that engineers have set by habit, "
+        f"with {len(world.days)} days of their small changes.",
         f"The plan changes {plan.summary['changed']} cells.",
         f"Promised gain in throughput: {promised.value:+.1%} "
         f"(95% interval {promised.low:+.1%} to {promised.high:+.1%})",

@@ -155,11 +155,11 @@ def _held_out(held_out: HeldOut) -> Iterator[Block]:
     known = np.isfinite(held_out.predicted) & np.isfinite(held_out.measured)
     predicted, measured = held_out.predicted[known], held_out.measured[known]
     if len(measured) < 2 or not np.ptp(measured):
-        yield Text("The log is too small or too even to hold any of it out and test the model on that part.")
+        yield Text("The log is too small or too even to fit the model on one part and test it on another.")
         return
     explained = 1 - np.mean((measured - predicted) ** 2) / measured.var()
     caption = (
-        f"{counted(len(measured), 'measurement')} that the predicting model never saw. Points on the dotted line were "
+        f"{counted(len(measured), 'measurement')}, each predicted by a fit that left it out. Points on the dotted line were "
         f"predicted exactly. The predictions explain {max(explained, 0):.0%} of the variance."
     )
     if len(measured) > MOST_POINTS:

@@ -46,7 +46,7 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Predictions beside measurements that the predicting model never saw."""
+    """Measurements, each beside the prediction of a fit that left it out."""
 
     quantity: str  # what both are, in words, for an axis
     predicted: Float[np.ndarray, " points"]

@@ -12,7 +12,7 @@ from trimtab.tune.spec.knobs import Knobs
 
 # A value counts as tried once this many unit-days, and this part of the log, ran it or went beyond it.
 _LEAST_DAYS, _LEAST_PART = 3, 0.001
-# The radius leaves this many of a knob's runs beyond it, for each knob that a plan may move at the same time, since their
+# The radius leaves this many of a knob's runs beyond it, for each knob that a plan may move at once, since their
 # risks add up. As a part of the runs that is at least enough to ignore typos, and at most a tenth.
 _RUNS_BEYOND, _PARTS_BEYOND = 3, (0.005, 0.1)
 _MOST_POOLING = 10  # so that a unit with a long record keeps its own habit, even where the others have none

@@ -103,7 +103,7 @@ def with_counter_roles(panel: Panel, spec: Spec) -> Panel:
         for counter in np.flatnonzero((ties.max(axis=0) > _TIED) & (stated == "")):
             causes[counter] = _is_cause(panel, batch, int(counter), ties[:, counter])
         if "steady_counters" not in spec.method.without:
-            slow = [np.ptp(each) > 0 and _is_slower_than_knobs(panel, each) for each in scores.T]
+            slow = [np.ptp(each) > 0 and _is_slower_than_knobs(panel, each) for each in panel.days.counters.T]
             neutral |= (_unmoved(panel, batch, scores) | slow) & (stated == "") & ~causes
     return replace(panel, controls=np.flatnonzero(neutral), causes=np.flatnonzero(causes))
 
