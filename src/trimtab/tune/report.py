@@ -159,8 +159,8 @@ def _held_out(held_out: HeldOut) -> Iterator[Block]:
         return
     explained = 1 - np.mean((measured - predicted) ** 2) / measured.var()
     caption = (
-        f"{counted(len(measured), 'measurement')}, each predicted by a fit that left it out. Points on the dotted line were "
-        f"predicted exactly. The predictions explain {max(explained, 0):.0%} of the variance."
+        f"{counted(len(measured), 'measurement')}, each predicted by a fit that left it out. Points on the "
+        f"dotted line were predicted exactly. They explain {max(explained, 0):.0%} of the variance."
     )
     if len(measured) > MOST_POINTS:
         caption += f" {MOST_POINTS:,} are drawn, picked at random."
