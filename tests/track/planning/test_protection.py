@@ -192,3 +192,8 @@ def test_whatever_is_decided_can_be_assigned_and_keeps_the_limits(limits, groups
     assert (
         (load * PRICES[tariffs]).sum(axis=1) <= (1.001 + limits.get("max_bill_rise", 9)) * 12 * load.sum(axis=1)
     ).all()
+
+
+def test_a_window_may_fill_the_whole_request():
+    world = world_of(max_changes=2, holdout=0)
+    assert world.tracker(compiled=False).decide(world.ahead(4).with_columns(target=0.0))["High"].min() > 0.98

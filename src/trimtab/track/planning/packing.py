@@ -24,7 +24,7 @@ def _decide(structure: Structure, model: LoadFit, flat: Array, packed: Array) ->
     request = given._replace(
         kind=given.kind.astype(int),
         free=given.free > 0,
-        leader=given.leader.astype(int),
+        leader=xp.where(given.free > 0, given.leader.astype(int), np.arange(len(slot))),  # padding joins no block
         opening=given.opening > 0,
         probing=given.probing > 0,
     )
