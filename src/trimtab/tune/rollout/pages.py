@@ -27,7 +27,7 @@ def note_blocks(notes: list[str], left_out: Mapping[str, int]) -> list[Block]:
 
 
 def guardrail_table(guards: dict[str, dict[str, Any]], caption: str) -> list[Block]:
-    rows = [{"guardrail": name, **each} for name, each in guards.items()]
+    rows = [{"guardrail": name, "state": each["state"], **each} for name, each in guards.items()]
     names = {"change_low": "95% low", "change_high": "95% high", "allowed": "worsening allowed"}
     formats = {"change": "+.1%", "95% low": "+.1%", "95% high": "+.1%", "worsening allowed": ".1%"}
     table = pl.DataFrame(rows).rename(names, strict=False)
