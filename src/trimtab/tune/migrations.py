@@ -70,6 +70,7 @@ def _default(old: dict[str, Any]) -> dict[str, Any]:
     }
     histograms = [{"values": basis["grid"], "shares": basis["logged"]} for basis in bases]
     support = {"histograms": histograms, "least_part": old["support"]["least_part"], "radius": old["support"]["stray"]}
+    support["farthest"] = support["radius"]
     support |= dict.fromkeys(["centre", "pooling"], np.zeros(len(bases)))
     return {"names": ["blend", "coordinate"], "model": model, "optimiser": {"support": support}}
 

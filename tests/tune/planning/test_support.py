@@ -21,7 +21,7 @@ def test_a_unit_stays_as_near_its_habit_as_units_have():
     rng = np.random.default_rng(0)
     habit = rng.integers(2, 19, (200, 1))
     inside, distance = allowed(habit + rng.integers(-2, 3, (200, 30))), np.abs(VALUES - habit)
-    assert inside[distance <= 2].mean() > 0.99 and not inside[distance > 3].any()
+    assert inside[distance <= 2].mean() > 0.99 and not inside[distance > 4].any()
 
 
 def test_with_no_habits_a_unit_may_run_what_the_fleet_tried():

@@ -27,6 +27,9 @@ _Z_SCORE, _WARY_Z_SCORE = 0.25, 0.9
 _LIKELY, _UNLIKELY, _HARM = 0.5, 1.4, 0.05
 # Each changed knob must earn its share of min_gain, and this part of it where a change also disturbs other units.
 _FEE_WITH_NEIGHBOURS = 0.6
+# Where few units have gone, a cliff may be unseen. So a move that passes the support's radius by a tenth must gain
+# a tenth of the unit's reward more.
+_RISK_BEYOND = 1.0
 _PENALTY = 100.0  # parts of a unit's reward for each part of its measure past the allowance
 
 
@@ -86,6 +89,7 @@ def _cost(problem: PlanProblem, coordinate: Coordinate, start: Settings) -> Floa
         * (1 / current.shape[1] if problem.response.links is None else _FEE_WITH_NEIGHBOURS)
     )
     cost = fee * changes + method.caution * z_score * problem.first_order(coordinate.move).std
+    cost += _RISK_BEYOND * problem.objective.baseline_reward[:, None] * problem.excess(coordinate.move)
     may_stay = (start[:, knobs] == current[:, knobs]).all(axis=1) | ~coordinate.open.any(axis=1)
     return np.column_stack([np.where(may_stay, 0, np.inf), np.where(coordinate.open, cost, np.inf)]).astype(np.float32)
 

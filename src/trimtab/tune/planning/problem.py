@@ -66,6 +66,15 @@ class PlanProblem:
         unordered, reach = self.spec.space.unordered[knob], self.spec.method.reach
         return stays | self.support.allows(knob, unordered, values, self._usual, reach)
 
+    def excess(self, move: Move) -> Float[np.ndarray, "units options"]:
+        """How far each option goes beyond where the log's evidence is firm, summed over the knobs that it changes."""
+        total = np.zeros((len(self.allowed.current), len(move.values)))
+        if self.support is not None and "support" not in self.spec.method.without:
+            for knob, values in zip(move.knobs, move.values.T, strict=True):
+                changed = (values != self.allowed.current[:, knob, None]) & (not self.spec.space.unordered[knob])
+                total += changed * self.support.excess(knob, values, self._usual, self.spec.method.reach)
+        return total
+
     def open(self, move: Move) -> Bool[np.ndarray, "units options"]:
         """The options that are within each unit's limits and inside the data."""
         allowed = self.allowed
@@ -89,7 +98,7 @@ class PlanProblem:
             gains = spilled(self.response, current, some, spillover) + np.zeros_like(rises[REWARD])
             gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
             parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T))
-            for option in (gains * self.open(some)[..., None]).swapaxes(0, 1):
+            for option in (gains * (self.open(some) & (self.excess(some) == 0))[..., None]).swapaxes(0, 1):
                 estimate, best = np.where(option > best, option[:, :1], estimate), np.maximum(option, best)
         gain, std, total = map(np.hstack, zip(*parts, strict=True))
         return FirstOrder(gain, std, total, best[:, 0].sum(), (best - estimate)[:, 1:].sum(axis=0).mean())
