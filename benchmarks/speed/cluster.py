@@ -1,6 +1,6 @@
 """How large the tasks are that go to a cluster, and what it costs to send one.
 
-    python -m benchmarks.speed.cluster [--cells 2945]
+    python -m benchmarks.speed.cluster [--cells 2945] [--only default]
 
 Each job runs on an executor that does its tasks one by one and measures them. What is left of the job's time stays
 on the client, however many workers there are. Times are processor seconds, compiling included.
@@ -36,7 +36,7 @@ class Measuring(Executor):
         done = time.process_time()
         size = sum(len(cloudpickle.dumps(each, pickle.HIGHEST_PROTOCOL)) for each in (task, result))
         self.packing += time.process_time() - done
-        function = task.func
+        function = getattr(task.args[1], "func", task.args[1])
         self.tasks[getattr(function, "__name__", type(function).__name__).strip("_")].append((done - start, size))
         future = Future()
         future.set_result(result)
@@ -77,14 +77,18 @@ def overhead():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=2945)
-    cells = parser.parse_args().cells
+    parser.add_argument("--only", choices=["default", "paper"], help="one method of tune, and nothing else")
+    arguments = parser.parse_args()
+    cells = arguments.cells
     overhead()
     with tempfile.TemporaryDirectory() as folder:
         log, spec = simulate(cells).write(folder)
-        for method in ("default", "paper"):
+        for method in [arguments.only] if arguments.only else ["default", "paper"]:
             work = f"{method}, {cells:,} cells"
             model = report(f"tune fit, {work}", lambda pool, method=method: tune.fit(log, spec, method, executor=pool))
             report(f"tune recommend, {work}", lambda pool, model=model: model.recommend(log, executor=pool))
+    if arguments.only:
+        return
     history, spec = population(365)
     report("track simulate, 200 runs of a year", lambda pool: track.simulate_tracking(history, spec, executor=pool))
 
