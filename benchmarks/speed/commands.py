@@ -133,6 +133,11 @@ def commands(size: Size) -> list[Command]:
             clears="state",
         ),
         Command(
+            "track forecast periods.csv --state state --out offer.csv",
+            lambda: opened().forecast("periods.csv").write_csv("offer.csv"),
+            ("track start",),
+        ),
+        Command(
             "track decide periods.csv --state state --out shares.csv",
             lambda: opened().decide("periods.csv").write_csv("shares.csv"),
             ("track start",),
@@ -157,6 +162,12 @@ def commands(size: Size) -> list[Command]:
             lambda: track.Tracker.open("observed").report("report.html"),
             ("track observe",),
         ),
+        Command(
+            "track verify --state observed --out delivery",
+            lambda: track.Tracker.open("observed").verify().write("delivery"),
+            ("track observe",),
+        ),
+        Command("track update --state state --spec spec.toml", lambda: opened().update("spec.toml"), ("track start",)),
         Command("track rebuild --state observed", lambda: track.Tracker.open("observed", True), ("track observe",)),
         Command(
             f"track simulate history.csv --spec spec.toml --runs {size.runs} --out simulation",
