@@ -71,11 +71,11 @@ def test_each_group_has_its_own_dear_time():
 
 
 def test_later_days_lend_no_dear_time_and_the_miss_is_flagged():
-    world = world_of(max_dear_time=0.05)
+    world = world_of(max_dear_time=0.05, holdout=0)
     tracker = world.tracker(compiled=False)
     tracker.decide(world.ahead(24 * 8)[24:].with_columns(target=pl.lit(None, pl.Float64)))
     day = tracker.decide(world.ahead(24).with_columns(pl.col("target") - 0.2))
-    assert 0 < day["High"].mean() <= 0.05
+    assert 0.049 < day["High"].mean() <= 0.05
     assert day["out_of_reach"].all()
 
 

@@ -43,7 +43,7 @@ def bank(
 
     Later periods lend nothing, and what they have spent stays covered at the end of each of their days.
     """
-    ledger, end = timeline.ledger, begin + len(records)
+    ledger, end = timeline.ledger, begin + (len(records) if isinstance(asked, slice) else int(asked[-1]) + 1)
     total = ledger.total_before(end) - records["tally"][asked].sum(axis=0)
     left = budgets.balance(total)
     if end < ledger.length:
