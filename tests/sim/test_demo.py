@@ -13,7 +13,7 @@ def test_the_cells_demo_prints_the_promised_gain_beside_the_true_one(cli, tmp_pa
     outcome = cli("demo", "cells", "--out", tmp_path)
     assert (outcome.status, outcome.err) == (0, "")
     promised = json.loads((tmp_path / "plan/summary.json").read_text())["gain"]
-    true = cells.simulate().score(pl.read_csv(tmp_path / "plan/plan.csv")).gain
+    true = cells.simulate(policy="habits").score(pl.read_csv(tmp_path / "plan/plan.csv")).gain
     assert f"Promised gain in throughput: {promised:+.1%}" in outcome.out
     assert f"True gain in throughput:     {true:+.1%}" in outcome.out
     assert all((tmp_path / name).exists() for name in ("log.csv", "spec.toml", "plan/report.html"))

@@ -13,7 +13,7 @@ from trimtab.tune.models.interface import ALL, MEAN
 from trimtab.tune.planning.moves import Coordinate
 from trimtab.tune.planning.problem import PlanProblem
 
-_LEAST_PART = 1 / 3  # of a rate that counts in any case, since all knobs may truly lose users
+_LEAST_PART = 0.5  # of a rate that counts in any case, since all knobs may truly lose users
 
 
 def served_margin(problem: PlanProblem) -> Float[np.ndarray, "units 1"]:
