@@ -9,7 +9,7 @@ from benchmarks.cases import CACHE
 from benchmarks.tune.runs import run_many, show
 
 POLICIES = ("random", "habits", "campaign", "rare")
-# The method was developed on seeds from 100. These set no constant.
+# These set no constant. Develop on seeds from 100.
 GROUPS = {
     "drawn": [("drawn-1000", seed) for seed in range(20)] + [("drawn-300", seed) for seed in range(20, 40)],
     "referee": [(form, seed) for form in ("smooth", "rough") for seed in range(2)],
