@@ -29,12 +29,3 @@ class Effect:
         slopes[:, 0] = 0
         features = np.vstack([self.features, np.outer(lines, [1, 0, 0])])
         return replace(self, features=features, weights=np.vstack([self.weights, slopes]))
-
-
-def feature_values(
-    columns: np.ndarray, context: np.ndarray, features: np.ndarray
-) -> Float[np.ndarray, "rows features"]:
-    values = columns.take(features[:, 0], axis=1)
-    values *= columns.take(features[:, 1], axis=1)
-    values *= context.take(features[:, 2], axis=1)
-    return values

@@ -35,9 +35,7 @@ class WhitenedRows:
         squares = np.concatenate([np.einsum("bit,bit->bt", stack, stack) for stack in self.batch.stacked(self.terms)])
         self._precision = (squares.T @ self.context**2)[self.dictionary.term, self.dictionary.context].astype(float)
 
-    def moments(
-        self, active: Int[np.ndarray, " active"], rows: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, active: Int[np.ndarray, " active"]) -> tuple[np.ndarray, np.ndarray]:
         """XᵀX and Xᵀy."""
         size = len(self.kind) + len(active)
         gram, moment, context = (
@@ -45,7 +43,7 @@ class WhitenedRows:
             np.zeros(size),
             self.context.take(self.dictionary.context[active], axis=1),
         )
-        rows = np.arange(len(self.target)) if rows is None else rows
+        rows = np.arange(len(self.target))
         for chunk in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
             features = self.terms[chunk].take(self.dictionary.term[active], axis=1)
             features *= context[self.batch.block[chunk]]
