@@ -91,15 +91,16 @@ def prepare(world: DemandWorld, spec: TrackSpec, preset: str) -> Player:
         *past,
         shares,
         np.zeros((start, len(world.weight), structure.anticipation, structure.tariffs)),
+        shares,
+        *[np.full_like(world.past_load, np.nan)] * 2,
         world.past_load,
-        np.full_like(world.past_load, np.nan),
     )
     for rows in np.arange(start).reshape(-1, slots):
         state = absorb(structure, model, state, *(column[rows] for column in columns))
     opening = opening_rounds(spec, preset, 86_400 // slots)
     events = UNLIMITED if spec.max_events is None else spec.max_events
     return Player(
-        structure, model, unflatten(structure, model, np.asarray(state)), opening, holdout_of(spec, preset), events
+        structure, model, unflatten(structure, model, jax.device_get(state)), opening, holdout_of(spec, preset), events
     )
 
 

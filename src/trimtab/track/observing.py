@@ -40,9 +40,11 @@ def check_covariates(
         distance = np.where(np.isnan(known), np.inf, np.abs(np.arange(len(known)) - at)[:, None])
         when = distance.argmin(axis=0)
         last = known[when, np.arange(len(names))]
+    if setup.plausible.steady(values, last):
+        return
     days = np.abs(rows[:, None] - when) / setup.calendar.grid.per_day
     faults = setup.plausible.covariate_faults(names, values, last, days)
-    for index in np.flatnonzero(faults.any(axis=0)) if np.count_nonzero(faults) else ():
+    for index in np.flatnonzero(faults.any(axis=0)):
         name, codes = names[index], faults[:, index] == Fault.CODE
         if not measured:
             source.refuse(codes, f"{name!r} is {values[codes.argmax(), index]:g}, an error code. Give its forecast.")
@@ -101,21 +103,23 @@ def enter_readings(timeline: Timeline, readings: Readings) -> Receipt:
     records, at = ledger.get(begin, end), readings.rows - begin
     before, read = records["reading"][at, group], load == load
     faults = setup.plausible.load_faults(load, group)
-    cells = (at[read], group[read])
-    records["reading"][cells], records["load"][cells] = load[read], np.where(faults, np.nan, load)[read]
+    total = int(np.count_nonzero(read))
+    given = slice(None) if total == len(load) else read
+    cells = (at[given], group[given])
+    records["reading"][cells], records["load"][cells] = load[given], np.where(faults, np.nan, load)[given]
     if readings.control is not None:
-        records["control"][cells] = readings.control[read]
+        records["control"][cells] = readings.control[given]
     if readings.covariates is not None:
-        total, count = np.zeros((2, *records["covariates"].shape))
-        np.add.at(total, at, np.nan_to_num(readings.covariates))
+        sums, count = np.zeros((2, *records["covariates"].shape))
+        np.add.at(sums, at, np.nan_to_num(readings.covariates))
         np.add.at(count, at, ~np.isnan(readings.covariates))
-        np.divide(total, count, out=records["covariates"], where=count > 0)
+        np.divide(sums, count, out=records["covariates"], where=count > 0)
     if readings.shares is not None:
         named = ~np.isnan(readings.shares[:, 0])
         records["shares"][at[named], group[named]] = readings.shares[named]
         _charge(setup, records, np.unique(at[named & (readings.rows >= setup.history_rows)]))
 
-    total, expected = int(np.count_nonzero(read)), records["expected"][at, group]
+    expected, std = records["expected"][cells], records["std"][cells]
     if begin < setup.history_rows:
         faults[readings.rows < setup.history_rows] = Fault.NONE
         changed = _correct_history(timeline, readings.source, begin, records)
@@ -123,7 +127,7 @@ def enter_readings(timeline: Timeline, readings: Readings) -> Receipt:
         changed = timeline.put(begin, records)
     if changed:
         if total:
-            ledger.read_until = max(ledger.read_until, int(readings.rows[read][-1]) + 1)
+            ledger.read_until = max(ledger.read_until, int(readings.rows[given][-1]) + 1)
         timeline.settle()
     if total < len(load):
         readings.source.left_out[f"no {setup.spec.load!r}"] = len(load) - total
@@ -132,12 +136,11 @@ def enter_readings(timeline: Timeline, readings: Readings) -> Receipt:
         readings.source.left_out[f"{setup.spec.load!r} is {Fault(fault).reason}, first at {first}"] = int(
             (faults == fault).sum()
         )
-    new, repeated = int(np.count_nonzero(read & (before != before))), int(np.count_nonzero(before == load))
-    suspect = (np.abs(load - expected) > BEYOND_BELIEF * records["std"][at, group]) | (faults > 0)
-    undecided = read & (expected != expected) & (readings.rows >= setup.history_rows)
-    return Receipt(
-        new, total - new - repeated, repeated, int(np.count_nonzero(undecided)), int(np.count_nonzero(suspect))
-    )
+    before, load = before[given], load[given]
+    suspect = np.logical_or(np.abs(load - expected) > BEYOND_BELIEF * std, faults[given])
+    undecided = np.isnan(expected[readings.rows[given].searchsorted(setup.history_rows) :])
+    counts = [int(np.count_nonzero(each)) for each in (np.isnan(before), before == load, undecided, suspect)]
+    return Receipt(counts[0], total - counts[0] - counts[1], *counts[1:])
 
 
 def _charge(setup: TrackerSetup, records: np.ndarray, at: np.ndarray) -> None:

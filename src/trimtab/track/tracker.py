@@ -139,9 +139,8 @@ class Tracker:
             given = self._reader.readings(readings, timeline.ledger.length, by_meter=bool(self.setup.listed))
             if len(given.rows) and CUSTOMER in given.source.columns:
                 given = from_meters(timeline, given)
-            live = given.rows >= self.setup.history_rows
-            if given.covariates is not None and live.any() and not trust_covariates:
-                first, source = int(live.argmax()), given.source
+            first, source = given.rows.searchsorted(self.setup.history_rows), given.source
+            if given.covariates is not None and first < len(given.rows) and not trust_covariates:
                 source.stamps = source.stamps[first:]
                 check_covariates(timeline, source, given.rows[first:], given.covariates[first:], measured=True)
             receipt = enter_readings(timeline, given)

@@ -24,7 +24,7 @@ from trimtab.track.spec.clock import PeriodGrid
 from trimtab.track.spec.schema import GOALS, TARGETS, TrackSpec
 
 COSTS = ("cost_over", "cost_under")
-IN_MEGAWATTS = ("target", "max_load")
+IN_MEGAWATTS = {"target": "target_mw", "max_load": "max_load_mw"}
 
 
 class Periods(NamedTuple):
@@ -33,7 +33,7 @@ class Periods(NamedTuple):
     covariates: Float[np.ndarray, "periods covariates"]
     value: Float[np.ndarray, " periods"]
     kind: Int[np.ndarray, " periods"]  # 0 for no goal, else 1 + its place in GOALS
-    costs: Float[np.ndarray, "periods 2"]  # of a unit of load over the target and under it; NaN for squared error
+    costs: Float[np.ndarray, "periods 2"] | None  # of a unit of load over the target and under it; None: squared error
 
 
 class Readings(NamedTuple):
@@ -52,7 +52,7 @@ class LiveReader:
         self._time = Column(spec.time, "time")
         self._covariates = [Column(name, "number") for name in spec.covariates]
         # A covariate may bear the name of a goal, and is then none.
-        optional = [*GOALS, *COSTS, *(f"{name}_mw" for name in IN_MEGAWATTS)]
+        optional = [*GOALS, *COSTS, *IN_MEGAWATTS.values()]
         self._goals = [Column(name, "number", False) for name in optional if name not in spec.covariates]
         self._sent = [Column(name, "number", False) for name in spec.tariffs]
         self._sent += share_columns(spec, False) if spec.tariff else []
@@ -78,8 +78,8 @@ class LiveReader:
 
     def periods(self, source: Any, end: int) -> Periods:
         rows, numbers, covariates = self._ahead(source, self._goals, end)
-        for name in IN_MEGAWATTS:
-            if (total := f"{name}_mw") in rows.columns and total not in self.spec.covariates:
+        for name, total in IN_MEGAWATTS.items():
+            if total in rows.columns and total not in self.spec.covariates:
                 if not self.spec.customers:
                     raise InputError(
                         f"{rows.name}: {total!r} needs `customers` in the spec. Add it with `track update`."
@@ -95,10 +95,8 @@ class LiveReader:
                 rows.refuse(given & (kinds > 0), f"it has more than one of {listing(named)}. Leave the others empty.")
             value[given], kinds[given] = rows.columns[name][given], 1 + GOALS.index(name)
         _check_fractions(rows)
-        costs = rows.table(COSTS)
-        if not rows.columns.keys().isdisjoint(COSTS) or kinds.max() > len(TARGETS):
-            _check_costs(rows, kinds, costs)
-        return Periods(rows, numbers, covariates, value, kinds, costs)
+        costed = named[-1] not in TARGETS or not rows.columns.keys().isdisjoint(COSTS)
+        return Periods(rows, numbers, covariates, value, kinds, _linear_costs(rows, kinds) if costed else None)
 
     def readings(self, source: Any, end: int, by_meter: bool) -> Readings:
         """With `by_meter`, a column of customers is read too, if there is one."""
@@ -133,8 +131,9 @@ def _check_fractions(rows: TimedRows) -> None:
         rows.refuse((smooth > 0) & alone, "one period alone cannot be smoothed. Decide the day at once.")
 
 
-def _check_costs(rows: TimedRows, kinds: np.ndarray, costs: np.ndarray) -> None:
-    """Losses in squared load, in money and in load over a cap cannot be added up."""
+def _linear_costs(rows: TimedRows, kinds: np.ndarray) -> Float[np.ndarray, "periods 2"] | None:
+    """None for squared error. Losses in squared load, in money and in load over a cap cannot be added up."""
+    costs = rows.table(COSTS)
     targeted, given = (kinds > 0) & (kinds <= len(TARGETS)), ~np.isnan(costs)
     rows.refuse(targeted & (given[:, 0] != given[:, 1]), f"it has only one of {listing(COSTS)}. Give both.")
     rows.refuse(targeted & (costs.sum(axis=1) <= 0), f"{listing(COSTS)} must sum to more than 0. Correct them.")
@@ -144,3 +143,4 @@ def _check_costs(rows: TimedRows, kinds: np.ndarray, costs: np.ndarray) -> None:
         "its kind of goal is not that of the first row with one, and the two cannot be weighed against each other. "
         "Decide each kind in a request of its own.",
     )
+    return np.nan_to_num(costs) if kinds.max() > len(TARGETS) or (given[:, 0] & targeted).any() else None

@@ -109,7 +109,7 @@ class Plausible(NamedTuple):
 
     def load_faults(self, load: np.ndarray, group: np.ndarray) -> np.ndarray:
         """Each reading's `Fault`."""
-        (least, most, mean), faults = self.load[:, group], np.zeros(len(load), np.int8)
+        (least, most, mean), faults = self.load.take(group, axis=1), np.zeros(len(load), np.int8)
         if not np.count_nonzero((load < least) | (load > most) | (load == 0)):
             return faults
         size, span = np.abs(load), most - least
@@ -126,12 +126,14 @@ class Plausible(NamedTuple):
         size = np.abs(load) / np.maximum(self.load[2, group], 1e-300)
         return (size > SHRINKAGE) | (is_code(load) & (size > GROWTH))
 
+    def steady(self, values: np.ndarray, last: np.ndarray) -> bool:
+        """Whether all covariates are so near their `last` values that none needs a closer look."""
+        return not np.count_nonzero(np.abs(values - last) > LIKELY * self.covariates[3])
+
     def covariate_faults(self, names: list[str], values: np.ndarray, last: np.ndarray, days: np.ndarray) -> np.ndarray:
         """Each value's `Fault`, given the `last` known value of each covariate, so many `days` before."""
         (least, most, mean, std), faults = self.covariates, np.zeros(values.shape, np.int8)
         std = std * np.sqrt(1 + days)
-        if not np.count_nonzero(np.abs(values - last) > LIKELY * self.covariates[3]):
-            return faults
         span = np.where(most > least, most - least, np.maximum(np.abs(mean), 1))
         outside, leap = np.maximum(values - most, least - values), np.abs(values - last)
         named = np.array([bool(_TEMPERATURE.search(name)) for name in names])

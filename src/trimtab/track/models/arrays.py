@@ -13,6 +13,12 @@ from typing import Any
 import numpy as np
 
 _jax: ContextVar[Any] = ContextVar("jax", default=None)  # the module, while it traces
+# A period takes a hundred small steps. Handing one to another thread costs more than the step, and reading a matrix
+# that was worked out before a loop costs more than working it out again.
+_SMALL_STEPS = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion",
+}
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
 
@@ -41,7 +47,7 @@ def jitted(function: Callable[..., Any]) -> Any:
     """Specialised to its first argument."""
     import jax
 
-    return jax.jit(tracing()(function), static_argnums=0)
+    return jax.jit(tracing()(function), static_argnums=0, compiler_options=_SMALL_STEPS)
 
 
 def run(function: Callable[..., Any], compiled: bool, *arguments: Any) -> Any:
@@ -54,11 +60,21 @@ def run(function: Callable[..., Any], compiled: bool, *arguments: Any) -> Any:
         return jitted(function)(*arguments)
 
 
+@cache
+def _processor() -> Any:
+    """A device that computes in the caller's thread. JAX's own setting for that would bind the importing program."""
+    from jaxlib.xla_client import make_cpu_client
+
+    client: Any = make_cpu_client(asynchronous=False)
+    return client.devices()[0]
+
+
 def to_device(arrays: Any) -> Any:
+    """Compiled code runs where its arguments are."""
     import jax
 
     with jax.enable_x64(True):
-        return jax.device_put(arrays)
+        return jax.device_put(arrays, _processor())
 
 
 def _map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

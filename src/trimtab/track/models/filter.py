@@ -16,6 +16,7 @@ from trimtab.track.models.state import (
     Belief,
     Exogenous,
     FilterState,
+    FlatState,
     GroupView,
     Observation,
     flatten,
@@ -23,6 +24,7 @@ from trimtab.track.models.state import (
     unpack,
 )
 
+AS_DECIDED = 0.05  # shares that were sent this near to the decision still test its interval
 CALIBRATION_RATE = 0.5  # a day, in the log of the intervals' width: they settle within weeks
 
 
@@ -92,17 +94,19 @@ def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) ->
 def pack(fields: Sequence[Any], model: LoadFit) -> np.ndarray:
     """One array, padded to one period or `most_rows`: only two shapes compile, and dispatch is most of a live round."""
     count = len(fields[0])
-    rows = 1 if count == 1 else model.most_rows
-    columns = [field.reshape(count, field.size // count) if field.ndim != 2 else field for field in fields]
-    packed = np.concatenate(columns, axis=1, dtype=float)
-    return packed if count == rows else np.concatenate([packed, np.zeros((rows - count, packed.shape[1]))])
+    if count == 1:
+        return np.concatenate(fields, axis=None, dtype=float)[None]
+    columns = [field.reshape(count, field.size // count) for field in fields]
+    packed = np.zeros((model.most_rows, sum(column.shape[1] for column in columns)))
+    np.concatenate(columns, axis=1, out=packed[:count])
+    return packed
 
 
 def context_shapes(model: LoadFit) -> tuple[tuple[int, ...], ...]:
     return (), (features.CALENDAR_DRIVERS,), (model.covariate_scale.shape[1],)
 
 
-def _absorb(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Array:
+def _absorb(structure: Structure, model: LoadFit, flat: FlatState, packed: Array) -> FlatState:
     groups, state = (len(model.weight),), unflatten(structure, model, flat)
 
     def step(row: Array | int, state: FilterState) -> FilterState:
@@ -110,23 +114,29 @@ def _absorb(structure: Structure, model: LoadFit, flat: Array, packed: Array) ->
             *context_shapes(model),
             (*groups, structure.tariffs),
             (*groups, structure.anticipation, structure.tariffs),
-            groups,
-            groups,
-            (),
+            (*groups, structure.tariffs),
+            *[groups] * 3,
         )
-        slot, calendar, covariates, shares, coming, load, surprise, _ = (
+        slot, calendar, covariates, shares, coming, decided, expected, std, load = (
             part[0] for part in unpack(packed[row][None], shapes)
         )
         context = Exogenous(slot.astype(int), calendar, covariates)
+        surprise = xp.where(xp.abs(shares - decided).sum(axis=1) < AS_DECIDED, (load - expected) / std, xp.nan)
         return update(structure, model, state, context, Observation(shares, coming, load, ~xp.isnan(load), surprise))
 
-    return flatten(step(0, state) if len(packed) == 1 else arrays.repeat(packed[:, -1].sum().astype(int), step, state))
+    count = xp.count_nonzero(packed[:, 1 + features.ONE])  # that driver is 0 only in the padding
+    return flatten(step(0, state) if len(packed) == 1 else arrays.repeat(count, step, state))
 
 
-def absorb(structure: Structure, model: LoadFit, flat: Array, *columns: np.ndarray, compiled: bool = True) -> Array:
-    """The state after further periods: their contexts, shares, coming shares, load (NaN if unread) and surprise."""
-    packed = pack([*columns, np.ones((len(columns[0]), 1))], model)
-    return arrays.run(_absorb, compiled, _learning(structure), model, flat, packed)
+def absorb(
+    structure: Structure, model: LoadFit, flat: FlatState, *columns: np.ndarray, compiled: bool = True
+) -> FlatState:
+    """The state after further periods.
+
+    The columns are their contexts, shares and coming shares; the shares, load and std that their decisions expected;
+    and their load. What is unknown is NaN.
+    """
+    return arrays.run(_absorb, compiled, _learning(structure), model, flat, pack(columns, model))
 
 
 @cache

@@ -107,7 +107,7 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
     kind, count = LOAD_MODELS[structure.model], len(slot)
     feature = aged = group.shape[slot] * drivers
     if count > 1:
-        aged = feature * group.decay[None] ** np.arange(count)[:, None]
+        aged = feature * xp.exp(xp.log(xp.maximum(group.decay, 1e-300))[None] * np.arange(count)[:, None])
     variance = ((aged @ belief.covariance) * aged).sum(axis=1) + (feature**2 - aged**2) @ group.variance
     modelled, gradient = arrays.vmap(partial(kind.baseline, group, belief), slot, aged)
     baseline = restore(group, modelled)

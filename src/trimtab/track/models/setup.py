@@ -23,7 +23,7 @@ from trimtab.track.models import features, noise
 from trimtab.track.models.estimation import GroupHistory, believable
 from trimtab.track.models.fit import GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.interface import LOAD_MODELS, PRESETS, structure_of
-from trimtab.track.models.state import Belief, Exogenous, FilterState, state_shapes, unflatten
+from trimtab.track.models.state import Belief, Exogenous, FilterState, FlatState, state_shapes, unflatten
 from trimtab.track.spec.clock import PeriodGrid
 from trimtab.track.spec.schema import DAY, TrackSpec
 
@@ -136,11 +136,11 @@ def _covariate_scale(covariates: Float[np.ndarray, "rows covariates"]) -> Float[
     return scale
 
 
-def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[float]] | None) -> np.ndarray:
-    """The state before any reading, flattened."""
-    groups, flat = model.groups, np.zeros(sum(map(prod, state_shapes(structure, model))))
+def initial_state(structure: Structure, model: LoadFit, known_noise: list[list[float]] | None) -> FlatState:
+    """The state before any reading."""
+    groups, size = model.groups, sum(map(prod, state_shapes(structure, model)))
+    flat = FlatState(groups.variance[:, :, None] * np.eye(len(model.driver)), np.zeros(size))
     beliefs = unflatten(structure, model, flat).beliefs  # views of it
-    beliefs.covariance[:] = groups.variance[:, :, None] * np.eye(len(model.driver))
     beliefs.response[:], beliefs.response_covariance[:] = groups.response_mean, groups.response_covariance
     beliefs.drift[:, 0], beliefs.volatility[:] = Settings(*model.settings).least_drift, noise.VOLATILITY
     beliefs.noise[:], beliefs.noise_covariance[:] = noise.prior(

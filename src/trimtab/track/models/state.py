@@ -57,13 +57,20 @@ class FilterState(NamedTuple):
     smoothed: Float[Array, "3 covariates"]  # standardised: last known, over two hours, over a day
 
 
+class FlatState(NamedTuple):
+    """A state as two arrays: handing many to compiled code and back takes longer than a period's arithmetic."""
+
+    covariance: Float[Array, "groups features features"]  # too large to copy in and out of the other
+    rest: Float[Array, " numbers"]
+
+
 def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
-    """Of each field of `Belief`, and of `smoothed`."""
+    """Of the parts of `FlatState.rest`: each field of `Belief`, and `smoothed`."""
     (groups, terms), (slots, shapes), features = model.groups.response_mean.shape, model.hours.shape, len(model.driver)
     pairs, effects = structure.tariffs * (structure.tariffs + 1) // 2, (structure.tariffs - 1) * (shapes + 1)
     each = Belief(
         means=(terms + 1, features),
-        covariance=(features, features),
+        covariance=(0,),
         usual=(slots,),
         response=(terms,),
         response_covariance=(terms, terms),
@@ -86,14 +93,14 @@ def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
     return [*((groups, *shape) for shape in each), (3, model.covariate_scale.shape[1])]
 
 
-def flatten(state: FilterState) -> Float[Array, " numbers"]:
-    """A state as one array: handing many to compiled code and back takes longer than a period's arithmetic."""
-    return xp.concat([part.reshape(-1) for part in (*state.beliefs, state.smoothed)])
+def flatten(state: FilterState) -> FlatState:
+    rest = state.beliefs._replace(covariance=xp.zeros(0))
+    return FlatState(state.beliefs.covariance, xp.concat([part.reshape(-1) for part in (*rest, state.smoothed)]))
 
 
-def unflatten(structure: Structure, model: LoadFit, flat: Float[Array, " numbers"]) -> FilterState:
-    *beliefs, smoothed = (part[0] for part in unpack(flat[None], state_shapes(structure, model)))
-    return FilterState(Belief(*beliefs), smoothed)
+def unflatten(structure: Structure, model: LoadFit, flat: FlatState) -> FilterState:
+    *beliefs, smoothed = (part[0] for part in unpack(flat.rest[None], state_shapes(structure, model)))
+    return FilterState(Belief(*beliefs)._replace(covariance=flat.covariance), smoothed)
 
 
 def unpack(packed: Float[Array, "rows numbers"], shapes: Sequence[tuple[int, ...]]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import copy
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,13 @@ import numpy as np
 from trimtab.track.ledger.periods import AIMED, Ledger
 from trimtab.track.models import additive, arrays, features, noise
 from trimtab.track.models.filter import absorb
-from trimtab.track.models.fit import Array, LoadFit
+from trimtab.track.models.fit import LoadFit
 from trimtab.track.models.setup import TrackerSetup, initial_state
-from trimtab.track.models.state import FilterState, flatten, unflatten
+from trimtab.track.models.state import FilterState, FlatState, flatten, unflatten
 
 STRETCH = 1024  # rows whose calendar is worked out together
 MOST_UNCOMPILED = 2000  # periods times groups times tariffs, for which NumPy takes less than loading JAX does
 CHECKPOINTS, CHECKPOINT_BYTES = (2, 16), 60e6  # the least and the most that are kept, and their room
-AS_DECIDED = 0.05  # shares that were sent this near to the decision still test its interval
 
 
 class KnownAhead(NamedTuple):
@@ -25,16 +25,22 @@ class KnownAhead(NamedTuple):
     slot: np.ndarray
     calendar: np.ndarray
     draws: np.ndarray
+    day_lot: np.ndarray  # uniform, and the same throughout a local day
     cap: np.ndarray
     first: np.ndarray
     length: np.ndarray
     day: np.ndarray
 
 
+def uniforms(seed: int, stream: int, page: int) -> np.ndarray:
+    """Two pages of 512, so that nothing that begins in the first runs out."""
+    return np.concatenate([np.random.default_rng([seed, page + ahead, stream]).random(512) for ahead in (0, 1)])
+
+
 class Timeline:
     def __init__(self, setup: TrackerSetup, ledger: Ledger, roster: bytes = b"") -> None:
         self.ledger, self.roster = ledger, roster
-        self.checkpoints: dict[int, Array] = {}  # row -> the flattened state just before it
+        self.checkpoints: dict[int, FlatState] = {}  # row -> the state just before it
         self.unsaved: set[int] = set()
         self.rewritten: set[str] = set()  # of "setup" and "roster"
         self.compiled = True  # else only for long work
@@ -62,13 +68,13 @@ class Timeline:
         """Whether work on so many periods is done by compiled code."""
         return self.compiled or periods * len(self.setup.sizes) * self.structure.tariffs > MOST_UNCOMPILED
 
-    def inputs(self, state: Array, compiled: bool) -> tuple[LoadFit, Array]:
+    def inputs(self, state: FlatState, compiled: bool) -> tuple[LoadFit, FlatState]:
         """The fit and the state, for one kind of code or the other."""
         if not compiled:
-            return self.setup.model, np.asarray(state)
+            return self.setup.model, FlatState(*map(np.asarray, state))
         if self._on_device is None:
             self._on_device = arrays.to_device(self.setup.model)
-        return self._on_device, state
+        return self._on_device, arrays.to_device(state) if isinstance(state.rest, np.ndarray) else state
 
     def _work_out(self, stretch: int) -> KnownAhead:
         """A stretch and a request's worth of the next, so that no request straddles two."""
@@ -80,11 +86,13 @@ class Timeline:
             np.random.default_rng([self.setup.seed, stretch + ahead]).normal(size=(STRETCH, *table)) for ahead in (0, 1)
         ]
         limits = self.calendar.limits(begin, end)
-        return KnownAhead(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), *limits)
+        page = int(limits.day[0]) // 512
+        lots = uniforms(self.setup.seed, 2, page)[limits.day - 512 * page]
+        return KnownAhead(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), lots, *limits)
 
     def known(self, begin: int, end: int) -> KnownAhead:
         stretch, offset = divmod(begin, STRETCH)
-        return KnownAhead(*[field[offset : offset + end - begin] for field in self._stretch(stretch)])
+        return KnownAhead._make(map(itemgetter(slice(offset, offset + end - begin)), self._stretch(stretch)))
 
     def put(self, begin: int, records: np.ndarray) -> bool:
         """Write to the ledger, forget the states that no longer hold, and say whether anything changed."""
@@ -109,7 +117,7 @@ class Timeline:
 
     def _coming(self, begin: int, end: int) -> np.ndarray:
         """For each row, the shares of the next ones that had been announced by then."""
-        ahead, table = self.structure.anticipation, self.ledger.rows.dtype["shares"].shape
+        ahead, table = self.structure.anticipation, (len(self.setup.sizes), self.structure.tariffs)
         if begin + 1 >= self.ledger.length:
             return np.zeros((end - begin, table[0], ahead, table[1]))
         later = self.ledger.get(begin, end + ahead)
@@ -124,17 +132,17 @@ class Timeline:
         if self._opening_end and row < self._opening_end:
             self._opening_end = None
 
-    def unflattened(self, state: Array) -> FilterState:
-        return unflatten(self.structure, self.setup.model, np.asarray(state))
+    def unflattened(self, state: FlatState) -> FilterState:
+        return unflatten(self.structure, *self.inputs(state, compiled=False))
 
-    def settle(self) -> Array:
+    def settle(self) -> FlatState:
         """The state after the last reading, with checkpoints on the way."""
         return self.state(self.ledger.read_until)
 
     def latest(self) -> FilterState:
         return self.unflattened(self.settle())
 
-    def state(self, row: int) -> Array:
+    def state(self, row: int) -> FlatState:
         if row in self.checkpoints:
             return self.checkpoints[row]
         head, day = self.ledger.read_until, self.calendar.grid.per_day
@@ -146,10 +154,8 @@ class Timeline:
         while at < row:
             end = min(row, (at // day + 1) * day, *(stop for stop in (head, opening_end) if stop > at))
             rows, known = self.ledger.get(at, end), self.known(at, end)
-            load, shares = rows["load"], rows["shares"]
-            as_decided = np.abs(shares - rows["decided"]).sum(axis=2) < AS_DECIDED
-            surprise = np.where(as_decided, (load - rows["expected"]) / rows["std"], np.nan)
-            columns = known.slot, known.calendar, rows["covariates"], shares, self._coming(at, end), load, surprise
+            columns = [known.slot, known.calendar, rows["covariates"], rows["shares"], self._coming(at, end)]
+            columns += [rows[name] for name in ("decided", "expected", "std", "load")]
             state = absorb(self.structure, *self.inputs(state, compiled), *columns, compiled=compiled)
             at = end
             if at == opening_end:
@@ -158,17 +164,17 @@ class Timeline:
                 self._keep(at, state)
         return state
 
-    def _initial(self) -> Array:
+    def _initial(self) -> FlatState:
         given = self.calendar.spec.method.noise_covariance
         return initial_state(self.structure, self.setup.model, given)
 
-    def _keep(self, row: int, state: Array) -> None:
+    def _keep(self, row: int, state: FlatState) -> None:
         """Checkpoints thin out with age: the one that goes leaves the smallest gap, relative to its age."""
         day = self.calendar.grid.per_day
         self.checkpoints[row] = state
         self.unsaved.add(row)
         if row % day == 0:
-            most = np.clip(CHECKPOINT_BYTES // state.nbytes, *CHECKPOINTS)
+            most = np.clip(CHECKPOINT_BYTES // (state.covariance.nbytes + state.rest.nbytes), *CHECKPOINTS)
             while len(rows := sorted(self.checkpoints)) > most:
                 age = rows[-1] + day - np.array([0, *rows])
                 del self.checkpoints[rows[np.argmin(age[:-2] / age[2:])]]

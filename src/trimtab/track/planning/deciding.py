@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from jaxtyping import Float
 
 from trimtab.errors import InputError
 from trimtab.track.data.live import Periods
@@ -11,7 +12,7 @@ from trimtab.track.ledger import budgets
 from trimtab.track.ledger.periods import AIMED, CHANCE, GRAIN
 from trimtab.track.models.interface import holdout_of
 from trimtab.track.models.state import Exogenous
-from trimtab.track.models.timeline import KnownAhead, Timeline
+from trimtab.track.models.timeline import KnownAhead, Timeline, uniforms
 from trimtab.track.planning import limits
 from trimtab.track.planning.packing import plan
 from trimtab.track.planning.request import STEERED, Decision, Request, Standing
@@ -30,10 +31,7 @@ def decide_periods(timeline: Timeline, periods: Periods, now: float | None) -> D
         load = ledger.rows["reading"][np.minimum(rows, ledger.read_until - 1)]
         read = (rows < ledger.read_until) & ~np.isnan(load).all(axis=1)
         periods.source.refuse(read, "the period has a reading, so it can no longer be decided. Remove the row.")
-    linear = periods.kind.max() > len(TARGETS) or np.count_nonzero(
-        (periods.costs[:, 0] == periods.costs[:, 0]) & (periods.kind > 0)
-    )
-    if linear and timeline.structure.policy != "probing":
+    if periods.costs is not None and timeline.structure.policy != "probing":
         raise InputError(f"{periods.source.name}: the method 'paper' only tracks targets. Give one, with no costs.")
     if rows[0] < ledger.length and (
         again := np.count_nonzero(~np.isnan(ledger.rows["expected"][rows[rows < ledger.length], 0]))
@@ -42,10 +40,8 @@ def decide_periods(timeline: Timeline, periods: Periods, now: float | None) -> D
     in_time = limits.first_with_notice(timeline, int(rows[-1]), now)
     if rows[0] < in_time:
         notes.append(f"{np.count_nonzero(rows < in_time):,} periods begin within min_notice, and keep their tariffs.")
-    decisions = [
-        _decide_day(timeline, timeline.compiles(len(rows)), bool(linear), in_time, *(part[day] for part in periods[1:]))
-        for day in days_of(timeline, rows)
-    ]
+    compiled = timeline.compiles(len(rows))
+    decisions = [_decide_day(timeline, compiled, in_time, periods, day) for day in days_of(timeline, rows)]
     if rows[0] < ledger.read_until + timeline.structure.anticipation:
         timeline.settle()
     return decisions[0] if len(decisions) == 1 else Decision(*map(np.concatenate, zip(*decisions, strict=True)))
@@ -72,67 +68,57 @@ def extent(timeline: Timeline, rows: np.ndarray) -> tuple[int, int]:
     return begin, end
 
 
-@lru_cache(maxsize=64)
-def _uniforms(seed: int, stream: int, page: int) -> np.ndarray:
-    """Two pages of 512, so that no request straddles them."""
-    return np.concatenate([np.random.default_rng([seed, page + ahead, stream]).random(512) for ahead in (0, 1)])
-
-
-def _lots(seed: int, total: float, count: int) -> np.ndarray:
-    """They depend on the earlier periods alone, so deciding again draws no new lot."""
-    page, at = divmod(int(total), 512)
+@lru_cache(maxsize=8)
+def _points(seed: int, stratum: int, count: int) -> Float[np.ndarray, "count 2"]:
+    """A point in each stratum from this one on. They depend on it alone, so deciding again draws no new lot."""
+    page, at = divmod(stratum, 512)
     strata = np.minimum(np.arange(2 * count), 511)
-    return (_uniforms(seed, 1, page)[at + strata] + strata - total % 1).reshape(count, 2)
+    return (uniforms(seed, 1, page)[at + strata] + strata).reshape(count, 2)
 
 
-def _decide_day(
-    timeline: Timeline,
-    compiled: bool,
-    linear: bool,
-    in_time: int,
-    rows: np.ndarray,
-    covariates: np.ndarray,
-    value: np.ndarray,
-    kind: np.ndarray,
-    costs: np.ndarray,
-) -> Decision:
-    ledger, setup, (begin, end) = timeline.ledger, timeline.setup, extent(timeline, rows)
-    spec, count, before = setup.spec, end - begin, ledger.total_before(begin)
+def _decide_day(timeline: Timeline, compiled: bool, in_time: int, periods: Periods, day: slice) -> Decision:
+    ledger, setup, structure, rows = timeline.ledger, timeline.setup, timeline.structure, periods.rows[day]
+    begin, end = extent(timeline, rows)
+    count, chance = end - begin, float(ledger.total_before(begin)[CHANCE])
     asked = slice(None) if count == len(rows) else rows - begin
-    known, records = timeline.known(begin, end), ledger.get(begin, end)
-    records["covariates"][asked] = covariates
-    goals = np.zeros((5, count))
-    goals[0, asked], goals[1, asked], goals[2, asked] = value, kind, 1
-    if linear:
-        goals[3:, asked] = np.nan_to_num(costs.T)
-    aimed, (page, day) = goals[1] > 0, divmod(int(known.day[0]), 512)
+    known, records, kind = timeline.known(begin, end), ledger.get(begin, end), periods.kind[day]
+    records["covariates"][asked] = periods.covariates[day]
+    goals = np.zeros((6, count))
+    goals[0, asked], goals[1, asked], goals[2, asked] = periods.value[day], kind, 1
+    if periods.costs is not None:
+        goals[3:5, asked], structure = periods.costs[day].T, structure._replace(loss="linear")
+    aimed = goals[1] > 0
+    if timeline.opening:
+        goals[5] = aimed.cumsum() <= timeline.opening - ledger.totals[AIMED] + records["tally"][asked, AIMED].sum()
     request = Request(
         value=goals[0],
         kind=goals[1],
-        costs=goals[3:].T,
+        costs=goals[3:5].T,
         free=goals[2],
         leader=np.arange(count),
-        cap=known.cap * (aimed[:, None] | (timeline.structure.billed & (timeline.structure.side > 0))),
+        cap=known.cap * (aimed[:, None] | (structure.side > 0) if structure.billed else aimed[:, None]),
         held=records["shares"],
         commits=goals[2],
-        opening=aimed.cumsum() <= timeline.opening - ledger.totals[AIMED] + records["tally"][asked, AIMED].sum(),
-        probing=_uniforms(setup.seed, 2, page)[day + known.day - known.day[0]] < 1 / PROBE_DAYS,
+        opening=goals[5],
+        probing=known.day_lot < 1 / PROBE_DAYS,
         draws=known.draws,
-        lots=_lots(setup.seed, before[CHANCE], count),
+        lots=_points(setup.seed, int(chance), count) - chance % 1,
     )
     if begin < in_time:
         late = np.arange(begin, end) < in_time
         request = request._replace(free=request.free * ~late, cap=request.cap * ~late[:, None])
-    if spec.min_duration:
+    if setup.spec.min_duration:
         request = _in_blocks(timeline, request, known, begin)
-    request, standing = _standing(timeline, begin, records, asked, request, linear, known.length[0])
+    request, standing = _standing(timeline, begin, records, asked, request, structure.loss, known.length[0])
 
-    structure = timeline.structure._replace(loss="linear") if linear else timeline.structure
     contexts = Exogenous(known.slot, known.calendar, records["covariates"])
     decision = plan(structure, *timeline.inputs(timeline.state(begin), compiled), contexts, request, standing, compiled)
     if count > len(rows):
         decision = Decision(*(part[asked] for part in decision))
-    records[asked] = _recorded(timeline, records[asked], decision, begin, rows, kind, request.free[asked] > 0, standing)
+    own = records[asked]
+    _record(timeline, own, decision, begin, rows, kind, request.free[asked], standing)
+    if count > len(rows):
+        records[asked] = own
     timeline.put(begin, records)
     return decision
 
@@ -143,14 +129,18 @@ def _standing(
     records: np.ndarray,
     asked: slice | np.ndarray,
     request: Request,
-    linear: bool,
+    loss: str,
     block: int,
 ) -> tuple[Request, Standing]:
     setup, ledger, slots = timeline.setup, timeline.ledger, timeline.calendar.grid.per_day
-    bank, elapsed = limits.bank(timeline, begin, records, asked)
-    bank = bank - limits.reserve(timeline, block)
-    bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
-    windows, events, event_threshold, kind = limits.UNLIMITED, limits.UNLIMITED, 0.0, int(request.kind.max())
+    windows, events, event_threshold, kind = limits.UNLIMITED, limits.UNLIMITED, 0.0, int(max(request.kind.tolist()))
+    bank, elapsed, threshold = np.zeros((2, len(setup.sizes))), 0.0, np.zeros(len(setup.sizes))
+    if timeline.structure.budgeted:
+        bank, elapsed = limits.bank(timeline, begin, records, asked)
+        bank = bank - limits.reserve(timeline, block)
+        bank[0] += setup.spec.max_dear_time * setup.willing * len(request.free[asked])
+        if loss == "linear":
+            threshold = limits.dear_threshold(timeline, begin, kind, bank[0], elapsed)
     if timeline.structure.windows:
         default = timeline.structure.side == 0
         windows, events = limits.windows_left(
@@ -159,7 +149,6 @@ def _standing(
         closed = (windows < 1) | ((timeline.structure.side < 0) & (events < 1))
         request = request._replace(cap=request.cap * ~closed)
         event_threshold = limits.event_threshold(timeline, begin, kind, events)
-    threshold = limits.dear_threshold(timeline, begin, kind, bank[0], elapsed) if linear else 0 * bank[0]
 
     holdout, held_out = holdout_of(setup.spec, setup.preset), 0.0
     if setup.listed and not np.isnan(ledger.rows["control"][ledger.read_until - 1]).any():
@@ -174,7 +163,7 @@ def _standing(
     )
 
 
-def _recorded(
+def _record(
     timeline: Timeline,
     records: np.ndarray,
     decision: Decision,
@@ -183,11 +172,12 @@ def _recorded(
     kind: np.ndarray,
     free: np.ndarray,
     standing: Standing,
-) -> np.ndarray:
+) -> None:
     setup, tally = timeline.setup, records["tally"]
     # Shares that customers were told of, and that stay, keep their lot.
-    kept = ~free & (records["expected"][:, 0] == records["expected"][:, 0])
-    old = records[kept] if np.count_nonzero(kept) else None
+    old = None
+    if np.count_nonzero(free) < len(free):
+        old = records[kept := (free == 0) & ~np.isnan(records["expected"][:, 0])]
     records["shares"] = records["decided"] = decision.shares
     for name in ("target", "baseline", "expected", "std", "margin", "worth", "planned", "chance", "withheld"):
         records[name] = getattr(decision, name)
@@ -199,7 +189,6 @@ def _recorded(
             records[name][kept] = old[name]
         tally[kept, CHANCE] = old["tally"][:, CHANCE]
     budgets.book(setup.spec, records, setup.model.size, setup.willing)
-    return records
 
 
 def _in_blocks(timeline: Timeline, request: Request, known: KnownAhead, begin: int) -> Request:

@@ -1,5 +1,6 @@
 """The planner's arguments and results as one array each: passing many takes most of a live round."""
 
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -8,12 +9,12 @@ from trimtab.track.models import arrays
 from trimtab.track.models.arrays import xp
 from trimtab.track.models.filter import context_shapes, pack
 from trimtab.track.models.fit import Array, LoadFit, Structure
-from trimtab.track.models.state import Exogenous, unflatten, unpack
+from trimtab.track.models.state import Exogenous, FlatState, unflatten, unpack
 from trimtab.track.planning.decide import decide, outlook
 from trimtab.track.planning.request import Decision, Outlook, Request, Standing
 
 
-def _decide(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Array:
+def _decide(structure: Structure, model: LoadFit, flat: FlatState, packed: Array) -> Array:
     groups, tariffs = table = (len(model.weight), structure.tariffs)
     scalars = Standing((2, groups), (groups,), (groups,), *[()] * 8)
     shapes = (*context_shapes(model), *Request((), (), (2,), (), (), (tariffs,), table, (), (), (), table, (2,)))
@@ -42,7 +43,7 @@ def _decide(structure: Structure, model: LoadFit, flat: Array, packed: Array) ->
 def plan(
     structure: Structure,
     model: LoadFit,
-    flat: Array,
+    flat: FlatState,
     contexts: Exogenous,
     request: Request,
     standing: Standing,
@@ -50,18 +51,24 @@ def plan(
 ) -> Decision:
     packed = np.concatenate([*standing[:3], standing[3:], pack([*contexts, *request], model)], axis=None)
     packed = np.asarray(arrays.run(_decide, compiled, structure, model, flat, packed))
-    groups, table = request.held.shape[1:2], request.held.shape[1:]
-    shapes = Decision(table, (), groups, groups, groups, groups, table, (*groups, 2), (), groups, (), (), (), ())
-    return Decision(*unpack(packed[: len(request.free)], shapes))
+    rows = np.frombuffer(packed, _decision_type(*request.held.shape[1:]), len(request.free))
+    return Decision(*[rows[name] for name in Decision._fields])
 
 
-def _outlook(structure: Structure, model: LoadFit, flat: Array, packed: Array) -> Outlook:
+@cache
+def _decision_type(groups: int, tariffs: int) -> np.dtype:
+    each, table = (groups,), (groups, tariffs)
+    shapes = Decision(table, (), each, each, each, each, table, (groups, 2), (), each, (), (), (), ())
+    return np.dtype([(name, float, shape) for name, shape in shapes._asdict().items()])
+
+
+def _outlook(structure: Structure, model: LoadFit, flat: FlatState, packed: Array) -> Outlook:
     slot, *fields, shares = unpack(packed, (*context_shapes(model), (len(model.weight), structure.tariffs)))
     return outlook(structure, model, unflatten(structure, model, flat), Exogenous(slot.astype(int), *fields), shares)
 
 
 def look_ahead(
-    structure: Structure, model: LoadFit, flat: Array, contexts: Exogenous, shares: np.ndarray, compiled: bool
+    structure: Structure, model: LoadFit, flat: FlatState, contexts: Exogenous, shares: np.ndarray, compiled: bool
 ) -> Outlook:
     fields = arrays.run(_outlook, compiled, structure, model, flat, pack([*contexts, shares], model))
     return Outlook(*(np.asarray(field)[: len(shares)] for field in fields))
