@@ -3,14 +3,17 @@
 import os
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trimtab.io.store.atomic import new_folder, write_json
+from trimtab.parallel import side_by_side
 from trimtab.tune.data.log import Log, Rows
 from trimtab.tune.evaluation.off_policy import ValueEstimate
-from trimtab.tune.evaluation.second_ensemble import second_opinion
+from trimtab.tune.evaluation.second_ensemble import second_opinion, within_units
 from trimtab.tune.models.dataset import Dataset
 from trimtab.tune.models.ensemble import sample
 from trimtab.tune.models.ensemble.model import Ensemble
@@ -21,8 +24,8 @@ if TYPE_CHECKING:
     from trimtab.tune.model import Model
 
 _SAME_BLIND_SPOTS = (
-    "The second ensemble is the paper's, and learns from the same log. It shows a gain that came from one fit's noise, "
-    "but it can be wrong in its own ways, and its interval covers only its members' disagreement. "
+    "The second ensemble learns from the same log, and leaves out what units do to their neighbours. It shows a gain "
+    "that came from one fit's noise, but its interval covers only its members' disagreement. "
     "Only a trial measures the gain."
 )
 _SEEN = (
@@ -86,15 +89,15 @@ def _figures(estimate: ValueEstimate) -> dict[str, Any]:
 
 
 def evaluate(model: "Model", log: Log, executor: Executor | None = None) -> Evaluation:
-    plan = model.plan(log, model.spec, None, executor)
     rows, _ = sample.bounded_rows(log, model.spec.method.max_rows, model.seed)
     held_out, which, seen = _held_out(model, log, rows)
-    # The preset's own draws come from (seed, 0).
-    study, data = (
-        Study(log, model.spec, rows, held_out, (model.seed, 1)),
-        Dataset(log, model.spec, model.seed, executor),
-    )
-    found = second_opinion(study, data, plan.proposal.settings)
+    study = Study(log, model.spec, rows, held_out, (model.seed, 1))  # the preset's own draws come from (seed, 0)
+    if not isinstance(model.pipeline.model, Ensemble):  # the paper judges its model by another like it
+        study = within_units(study)
+    data = Dataset(study.log, study.spec, model.seed, executor)
+    tasks: list[Any] = [partial(model.plan, log, model.spec, None, executor), partial(Ensemble.of, study, data)]
+    plan, judge = side_by_side(call, tasks)
+    found = second_opinion(judge, study, data, plan.proposal.settings)
     given = bool((rows.propensity[held_out] > 0).any())
     return Evaluation(
         {

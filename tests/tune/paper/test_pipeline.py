@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 from tests.tune.paper import fleets
 from trimtab import tune
 from trimtab.errors import InputError
+from trimtab.sim import synthetic
 from trimtab.tune.model import hold_seconds
 from trimtab.tune.planning.results import Interval
 
@@ -113,6 +114,12 @@ def test_evaluation_says_which_rows_the_model_never_saw(model, log, study, plan)
         "logged after the fit",
         False,
     )
+
+
+def test_a_second_opinion_credits_the_knobs_with_what_they_do_through_counters():
+    world = synthetic.simulate("smooth", units=100, policy="habits", knobs=4, seed=3)
+    model, plan = tune.run(world.log, world.spec | {"method": {"without": ["network"], "width": 16, "members": 2}})
+    assert model.evaluate(world.log).summary["gain"] == pytest.approx(world.score(plan.table).gain, rel=0.4)
 
 
 def test_evaluation_admits_that_a_default_model_saw_every_row(log):

@@ -1,6 +1,6 @@
 """A second ensemble's opinion of a plan (the paper's section 5), and what held-out rows say of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -22,6 +22,7 @@ from trimtab.tune.planning.results import GuardrailOutlook, Interval
 
 # No logged value of a continuous knob is exactly the plan's, so those within this share of its range stand for it.
 NEAR = 0.05
+WITHIN_STEPS = 700  # a network that is told each unit's level has learned the rest by then
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,26 @@ class SecondOpinion:
     estimates: dict[str, ValueEstimate]
     rows: int  # that the estimates rest on
     notes: list[str]
+
+
+def within_units(study: Study) -> Study:
+    """A study that learns from how a unit's runs differ: its mean settings and outcomes are facts (Mundlak's device).
+
+    It reads no counters, which carry the running setting's effect and so take the credit from the knobs, and needs no
+    twins. A unit with one run gets no means, since they would give its outcome away.
+    """
+    logged, log, spec = study.logged, study.log, study.spec
+    unit, count = study.rows.unit[logged.rows], len(log.units)
+    changed = np.bincount(unit[np.unique(sample.runs(study.rows)[logged.rows], return_index=True)[1]], None, count) > 1
+    means = {}
+    for at, column in enumerate([*logged.positions[:, 0].T, *logged.outcomes[:, 0].T]):
+        known = np.bincount(unit, ~np.isnan(column), count) * changed
+        # No column of a user's begins with a space.
+        means[f" mean {at}"] = np.bincount(unit, np.nan_to_num(column), count) / np.where(known, known, np.nan)
+    steps = min(spec.method.train_steps, WITHIN_STEPS)
+    method = spec.method.model_copy(update={"augment": False, "history": 0, "train_steps": steps})
+    spec = spec.model_copy(update={"static": [*spec.static, *means], "method": method})
+    return replace(study, log=replace(log, facts=log.facts.with_columns(**means)), spec=spec)
 
 
 def plan_density(
@@ -49,8 +70,22 @@ def plan_density(
     return density
 
 
-def second_opinion(study: Study, data: Dataset, settings: Float[np.ndarray, "units knobs"]) -> SecondOpinion:
-    grid, scales, rows, model = study.grid, study.scales, study.rows, Ensemble.of(study, data)
+def _ratios(study: Study, index: np.ndarray, planned: Float[np.ndarray, "rows knobs"]) -> Float[np.ndarray, " rows"]:
+    """π/π₀ of these rows. π₀ is learned only if a row that ran the plan's setting has no propensity of its own."""
+    grid, settings, given = study.grid, study.rows.settings[index], study.rows.propensity[index]
+    density = plan_density(grid, planned, settings)
+    if (given > 0)[density > 0].all():
+        return density / np.where(given > 0, given, 1)
+    context = study.examples.context(index).flat()
+    propensity = log_propensities(logging_policy(study), context, actions(grid, settings), grid, given)
+    return density * np.exp(np.minimum(log_bin_volume(grid) - propensity, 80), dtype=float)
+
+
+def second_opinion(
+    model: Ensemble, study: Study, data: Dataset, settings: Float[np.ndarray, "units knobs"]
+) -> SecondOpinion:
+    """Of the `model` that learned from `study`."""
+    grid, scales, rows = study.grid, study.scales, study.rows
     problem = PlanProblem(model.respond(data, None), data)
     shifts = problem.response.shifts(settings, ALL)
 
@@ -65,11 +100,7 @@ def second_opinion(study: Study, data: Dataset, settings: Float[np.ndarray, "uni
         under_logged, under_plan = smear * under_logged, smear * under_plan
     predicted = under_logged.mean(axis=1)
 
-    action = actions(grid, apart.settings)
-    propensity = log_propensities(logging_policy(study), context.flat(), action, grid, apart.propensity)
-    ratio = plan_density(grid, planned, apart.settings) * np.exp(
-        np.minimum(log_bin_volume(grid) - propensity, 80), dtype=float
-    )
+    ratio = _ratios(study, index, planned)
     # A plan starts from each unit's last setting, so a match with the last run is no chance event.
     run = sample.runs(rows)
     fair = run[index] != run[np.searchsorted(rows.unit, apart.unit, side="right") - 1]
