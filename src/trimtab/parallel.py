@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -15,15 +15,25 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
 
 
+def _blas_threads(count: int) -> AbstractContextManager[object]:
+    import scipy.linalg  # noqa: F401  # it brings a second BLAS, and a limit binds only those that are loaded
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(count, "blas")
+
+
 def _as_one_of_many(client: int, function: Callable[[Item], Result], item: Item) -> Result:
     """Workers share their machine. If each took all cores, or all of a GPU's memory, they would stall."""
     if os.getpid() == client:
         return function(item)
-    from threadpoolctl import threadpool_limits
-
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with threadpool_limits(1, "blas"):
+    with _blas_threads(1):
         return function(item)
+
+
+def beside_workers(executor: Executor | None) -> AbstractContextManager[object]:
+    """For the client's own work between tasks. BLAS threads wait by spinning, which stalls on a shared machine."""
+    return nullcontext() if executor is None else _blas_threads(1)
 
 
 def run_all(
@@ -57,11 +67,9 @@ def side_by_side(
     """
     if executor is not None or len(items) < 2:
         return run_all(function, items, executor)
-    from threadpoolctl import threadpool_limits
-
     cores = os.cpu_count() or 1
     count = min(len(items) if len(items) <= cores + spare else cores, most)
-    with threadpool_limits(max(cores // count, 1), "blas"), ThreadPoolExecutor(count) as threads:
+    with _blas_threads(max(cores // count, 1)), ThreadPoolExecutor(count) as threads:
         return run_all(function, items, threads)
 
 
