@@ -38,6 +38,7 @@ def test_a_spec_as_editors_save_it(tmp_path, encoding):
         ('timezone = "Europe/Londn"\n' + GOOD, "Did you mean 'Europe/London'"),
         ('encoding = "zip"\n' + GOOD, "not an encoding"),
         ("unit = “a”", "not valid TOML.*line 1"),
+        ('\nunit =\u00a0"a"', r"Line 2 has an invisible U\+00A0"),
         ("unit = " + "[" * 5000, "not valid TOML"),
         ("", "'unit' is missing"),
     ],

@@ -36,6 +36,18 @@ def test_rows_that_are_left_out_are_counted():
     assert list(read(history).left_out.values()) == [1, 1, 1, 1]
 
 
+def test_a_group_in_two_spellings_is_one_unless_both_share_a_period():
+    history, grouped = World(effect=[(0.1, 0, -0.1)] * 2).history, {"group": "group", "size": "homes"}
+    late = (pl.col("time").dt.day() > 15) & (pl.col("group") == "g1")
+    mixed = read(history.with_columns(group=pl.when(late).then(pl.lit("G1")).otherwise("group")), **grouped)
+    assert (mixed.groups, mixed.notes) == (["g0", "g1"], ["The group 'G1' is taken for 'g1'."])
+    np.testing.assert_array_equal(mixed.load, read(history, **grouped).load)
+    assert read(history.with_columns(pl.col("group").replace("g0", "G1")), **grouped).groups == ["G1", "g1"]
+    history[0, "group"] = "g0."
+    with pytest.raises(InputError, match="Did you mean 'g0'"):
+        read(history, **grouped)
+
+
 def test_a_joined_covariate_is_interpolated_in_its_own_zone(tmp_path):
     history = World().history.with_columns(temperature=pl.int_range(pl.len()).cast(pl.Float64))
     weather = history[::3].select(

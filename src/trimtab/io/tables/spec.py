@@ -1,6 +1,7 @@
 """Specs: TOML checked against a Pydantic model, with messages for people."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -94,9 +95,11 @@ def read_spec(source: SpecSource, model_class: type[Model]) -> tuple[Model, Path
     try:
         given = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f'{path}: this is not valid TOML: {error}. Write each key as name = value, with text in "straight quotes".'
-        ) from None
+        remedy = 'Write each key as name = value, with text in "straight quotes".'
+        if odd := re.search(r"[^\S \t\r\n]|\u200b", text):
+            line = text.count("\n", 0, odd.start()) + 1
+            remedy += f" Line {line} has an invisible U+{ord(odd[0]):04X}, as pasted text may: type a plain space."
+        raise InputError(f"{path}: this is not valid TOML: {error}. {remedy}") from None
     return check_spec(given, model_class, str(path)), path.parent
 
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 from jaxtyping import Float
 
 from trimtab.errors import InputError
 from trimtab.io.durations import seconds
+from trimtab.io.tables.names import fold, suggest
 from trimtab.io.tables.read import Column, read_header
 from trimtab.screening import stray_times
 from trimtab.track.data.alignment import early_reaction
@@ -57,6 +59,8 @@ def read_history(source: Any, spec: TrackSpec) -> LoadHistory:
     key = [spec.time, *([spec.group] if spec.group else [])]
     rows = read_rows(source, [column for column in columns if column.name not in joined], spec, key)
     rows.leave_out(stray_times(rows.stamps // 10**6), "a stray date", where=True)
+    if spec.group:
+        _join_spellings(rows, spec.group)
     grid = find_grid(rows, spec)
     if spec.customers:
         take_load(rows, spec, spec.megawatts(grid.period) * _weights(rows, spec))
@@ -87,6 +91,18 @@ def read_history(source: Any, spec: TrackSpec) -> LoadHistory:
     )
 
 
+def _join_spellings(rows: TimedRows, column: str) -> None:
+    """Names that differ only in letter case, and never share a period, are one group under its usual spelling."""
+    names = pl.Series("name", rows.columns[column], pl.String)
+    usual: dict[str, str] = {}
+    for name, _ in names.value_counts().sort("count", "name", descending=[True, False]).rows():
+        first = usual.setdefault(fold(name), name)
+        if first != name and not np.isin(*(rows.stamps[(names == each).to_numpy()] for each in (name, first))).any():
+            names = names.replace(name, first)
+            rows.notes.append(f"The group {name!r} is taken for {first!r}.")
+    rows.columns[column] = names.to_numpy()
+
+
 def _refuse_unnamed_tariffs(source: Any, spec: TrackSpec, columns: list[Column]) -> None:
     for title in read_header(source, spec, columns):
         if "tarif" in title.casefold() and title not in (column.name for column in columns):
@@ -108,9 +124,13 @@ def _weights(rows: TimedRows, spec: TrackSpec) -> Any:
 def check_length(source: str, groups: list[str], load: Float[np.ndarray, "rows groups"], slots: int) -> None:
     counts = np.count_nonzero(load == load, axis=0)
     if counts.min() < LEAST_DAYS * slots:
-        whose = f" of group {groups[counts.argmin()]!r}" if groups else ""
+        name = groups[counts.argmin()] if groups else ""
+        whose, slip = (
+            f" of group {name!r}" * bool(groups),
+            suggest(name, set(groups) - {name}) * int(counts.min() < slots),
+        )
         raise InputError(
-            f"{source}: {counts.min():,} usable rows{whose} are less than {LEAST_DAYS} days. "
+            f"{source}: {counts.min():,} usable rows{whose} are less than {LEAST_DAYS} days.{slip} "
             "Give a longer history: eight weeks or more is best."
         )
 
