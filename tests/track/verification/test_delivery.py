@@ -54,6 +54,20 @@ def test_delivery_is_measured_since_a_time_and_deciding_again_draws_no_new_lot()
         homes.play(tracker, 1, evening_cut)
 
 
+def test_delivery_is_shown_as_energy_and_on_the_customers_clock(tmp_path, browser):
+    homes = Homes(0)
+    tracker = homes.tracker(customers=50_000, clock="Asia/Tokyo")
+    sent = homes.play(tracker, 24, evening_cut).filter(pl.col("High") > 0)
+    delivery = tracker.verify()
+    summary, true = delivery.summary, 50 * (sent["kwh"] - sent["unsteered"]).sum()
+    assert summary["promised_mwh"] == pytest.approx((sent["expected_mw"] - sent["baseline_mw"]).sum())
+    assert summary["delivered_low_mwh"] < true < summary["delivered_high_mwh"] < 0
+    delivery.write(tmp_path / "out")
+    text = browser(tmp_path / "out/report.html").inner_text("body")
+    assert "MWh moved by dear tariffs" in text
+    assert "2026-01-20 02:00" in text
+
+
 def test_with_each_meters_readings_customers_are_held_out_in_place_of_events():
     homes, rng = Homes(0), np.random.default_rng(0)
     tracker, people = homes.tracker(), pl.DataFrame({"customer": [f"c{each}" for each in range(400)]})
@@ -85,5 +99,5 @@ def test_the_report_after_one_day_names_faults_and_other_shares(tmp_path, browse
     assert "Left out as meter faults" in page.inner_text("body")
     assert page.evaluate("[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data[0].y.length)") == [
         24,
-        24,
+        25,
     ]

@@ -83,7 +83,8 @@ drawers.DataTable = (place, { columns }) => {
     if (shown.length < order.length)
       add(printed, "p", { className: "caption", textContent: `Only the rows that match “${filter.value}”.` });
     for (const part of columns.length ? parts : []) {
-      const sheet = add(printed, "table");
+      const roomy = part.reduce((sum, each) => sum + widths[each], 0) < 0.75 * PRINTED_CHARACTERS;
+      const sheet = add(printed, "table", { className: roomy ? "roomy" : "" });
       const titles = add(add(sheet, "thead"), "tr");
       for (const at of part) add(titles, "th", { textContent: columns[at].name, className: align(at) });
       fill(add(sheet, "tbody"), shown, part);

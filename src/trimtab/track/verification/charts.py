@@ -47,6 +47,7 @@ def tracking_chart(
     data = [
         line(times, values, name, colour, **style)
         for (name, values), (colour, style) in zip(loads.items(), styles, strict=True)
+        if not np.isnan(values).all()
     ]
     for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
         if name != spec.default:
@@ -57,7 +58,7 @@ def tracking_chart(
         {"count": days, "label": label, "step": "day", "stepmode": "backward"}
         for days, label in [(1, "Day"), (7, "Week"), (30, "Month")]
     ]
-    layout = axes(f"Time in {spec.local_zone}", spec.load, domain=[0.32, 1])
+    layout = axes(f"Time in {spec.local_zone}", f"{spec.load} per customer", domain=[0.32, 1])
     layout["xaxis"] |= {"range": [times[first], times[-1]], "anchor": "y2"}
     layout["xaxis"]["rangeselector"] = {
         "buttons": [*steps, {"step": "all", "label": "All"}],
@@ -76,18 +77,19 @@ def tracking_chart(
         },
         "height": 520,
     }
-    return Chart({"data": data, "layout": layout}, "Load against target, and the shares", f"{caption} Drag to zoom.")
+    return Chart({"data": data, "layout": layout}, "Load, goal and shares", caption)
 
 
 def response_charts(
     spec: TrackSpec, groups: list[str], response: TariffResponse, truth: np.ndarray | None = None
 ) -> list[Chart]:
-    hours, charts = np.arange(response.usual.shape[1]) * 24 / response.usual.shape[1], []
+    slots, charts = response.usual.shape[1], []
+    hours, day = np.linspace(0, 24, slots + 1), np.arange(slots + 1) % slots
     for group, label in enumerate(groups or [""]):
         data = []
         for tariff, (name, colour) in enumerate(zip(spec.tariffs, tariff_colours(spec), strict=True)):
             if name != spec.default:
-                effect, margin = response.effect[group, :, tariff], NORMAL_95 * response.std[group, :, tariff]
+                effect, margin = response.effect[group, day, tariff], NORMAL_95 * response.std[group, day, tariff]
                 hover: dict[str, Any] = {"customdata": np.column_stack([effect - margin, effect + margin])}
                 hover |= {"hovertemplate": "%{y:.3g} (%{customdata[0]:.3g} to %{customdata[1]:.3g})"}
                 data += [
@@ -95,7 +97,7 @@ def response_charts(
                     line(hours, effect, name, colour) | hover,
                 ]
                 if truth is not None:
-                    data.append(line(hours, truth[group, :, tariff], f"{name}, true", colour, dash="dot"))
+                    data.append(line(hours, truth[group, day, tariff], f"{name}, true", colour, dash="dot"))
         layout = axes("Local hour", f"Change in {spec.load}")
         layout["xaxis"] |= {"dtick": 3, "range": [0, 24]}
         title = f"Learned response of {label}" if label else "Learned response"
@@ -105,7 +107,7 @@ def response_charts(
 
 
 def response_table(spec: TrackSpec, groups: list[str], response: TariffResponse) -> DataTable:
-    rows = []
+    rows, rebounds = [], []
     for group, label in enumerate(groups or ["all"]):
         usual = np.abs(response.usual[group]).mean() or 1.0
         for tariff, name in enumerate(spec.tariffs):
@@ -118,15 +120,16 @@ def response_table(spec: TrackSpec, groups: list[str], response: TariffResponse)
                 rows.append(row | {"95% from": (effect - margin) / usual, "95% to": (effect + margin) / usual})
                 if response.rebound.size:
                     back, unsure = response.rebound[group].sum(), NORMAL_95 * response.rebound_std[group]
-                    rows[-1]["Rebound"] = f"{back:.0%} ± {unsure:.0%}"
-                    edges = {"Anticipation": response.anticipation[group], "Snapback": response.snapback[group]}
-                    rows[-1] |= {name: f"{round(100 * part)}%" for name, part in edges.items()}
+                    rebounds.append(f"{round(100 * back)}% ± {unsure:.0%}")
+                    rows[-1] |= {"Rebound": back, "Anticipation": response.anticipation[group]}
+                    rows[-1] |= {"Snapback": response.snapback[group]}
     frame = pl.DataFrame(rows)
-    formats = dict.fromkeys(frame.columns[2:5], "+.1%")
+    formats = dict.fromkeys(frame.columns[2:5], "+.1%") | dict.fromkeys(frame.columns[5:], "+.0%")
+    labels = {"Rebound": pl.Series(rebounds)} if rebounds else {}
     caption = "The day's mean, as a fraction of the usual load. Rebound is the part of moved load that returns later."
     if response.rebound.size:
         caption += " Anticipation and snapback are the swing just before and just after an event, over its effect."
-    return DataTable(frame if groups else frame.drop("Group"), "Response over the day", caption, formats)
+    return DataTable(frame if groups else frame.drop("Group"), "Response over the day", caption, formats, labels)
 
 
 def error_chart(days: Any, errors: Mapping[str, np.ndarray], caption: str) -> Chart:
@@ -139,7 +142,7 @@ def error_chart(days: Any, errors: Mapping[str, np.ndarray], caption: str) -> Ch
     return Chart(figure, "Error against no steering", caption, wide=False)
 
 
-def delivery_chart(events: pl.DataFrame) -> Chart:
+def delivery_chart(events: pl.DataFrame, zone: str) -> Chart:
     data: list[dict[str, Any]] = []
     for name, colour in (("dear", RED), ("cheap", BLUE)):
         own = events.filter(tariffs=name).drop_nulls("delivered")
@@ -171,17 +174,19 @@ def delivery_chart(events: pl.DataFrame) -> Chart:
                     "showlegend": len(data) == 1,
                 }
             )
-    layout = axes("Start of the event", "Change in load", tickformat="+.0%", hoverformat="+.1%", rangemode="tozero")
+    layout = axes(
+        f"Start of the event, in {zone}", "Change in load", tickformat="+.0%", hoverformat="+.1%", rangemode="tozero"
+    )
     caption = "One event's load is noisy, so its 95% interval is far wider than that of the total."
     return Chart({"data": data, "layout": layout}, "Delivered against promised, by event", caption)
 
 
-def events_table(events: pl.DataFrame) -> DataTable:
+def events_table(events: pl.DataFrame, zone: str) -> DataTable:
     titles = ["Start", "Hours", "Tariffs", "Withheld", "Promised", "Delivered", "95% from", "95% to"]
     frame = events.with_columns(
         pl.col("start").dt.to_string("%Y-%m-%d %H:%M"), pl.col("withheld").replace_strict({True: "yes", False: ""})
     )
-    caption = "In UTC." if getattr(events["start"].dtype, "time_zone", None) else "On the clock of the history."
+    caption = f"Times are in {zone}. Changes are of the load without steering."
     return DataTable(
         frame.rename(dict(zip(frame.columns, titles, strict=True))).reverse(),
         "Events",

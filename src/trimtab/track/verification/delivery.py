@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from trimtab.io.page import Block, Chart, DataTable, Facts, Text, Verdict, write_page
+from trimtab.io.page import Block, Facts, Text, Verdict, write_page
 from trimtab.io.store.atomic import new_folder, write_json
 from trimtab.io.tables.write import write_csv
 from trimtab.track.data.frames import stamp_column
@@ -38,13 +38,15 @@ class Delivery:
     events: pl.DataFrame  # a row per run of periods on one side of the default tariff
     verdict: Verdict
     blocks: list[Block]
+    shown: pl.DataFrame  # the last events, on the customers' clock
+    zone: str
 
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Write summary.json, events.csv and report.html."""
         with new_folder(folder, KIND) as temporary:
             write_json(self.summary, temporary / "summary.json")
             write_csv(self.events, temporary / "events.csv")
-            table = charts.events_table(self.events.tail(SHOWN_EVENTS))
+            table = charts.events_table(self.shown, self.zone)
             write_page(
                 temporary / "report.html", "Delivery", [self.verdict, *self.blocks, *[table] * bool(len(self.events))]
             )
@@ -66,9 +68,9 @@ class _Periods(NamedTuple):
 def fading_alarms(setup: TrackerSetup, response: TariffResponse) -> list[str]:
     alarms = []
     for group, side in np.argwhere(response.faded):
-        who = f"Group {setup.groups[group]} now responds" if setup.groups else "Customers now respond"
-        strength = max(response.strength[group, side], 0)
-        alarms.append(f"{who} to {('cheap', 'dear')[side]} tariffs with about {strength:.0%} of the strength at first.")
+        whose = f"The response of group {setup.groups[group]}" if setup.groups else "The customers' response"
+        left = f"about {max(response.strength[group, side], 0):.0%} of what it was at first"
+        alarms.append(f"{whose} to {('cheap', 'dear')[side]} tariffs has faded to {left}.")
     return alarms
 
 
@@ -76,12 +78,12 @@ def verify_delivery(timeline: Timeline, first: int, response: TariffResponse) ->
     setup = timeline.setup
     periods, variances, counts = _measure(timeline, first)
     sides = {
-        name: _total(periods, periods.side == side, variances[side])
+        name: _total(setup, periods, periods.side == side, variances[side])
         for name, side in SIDES.items()
         if side in periods.side
     }
-    total = _total(periods, periods.side != 0, variances[1] + variances[-1])
-    events, alarms = _events(setup, periods), fading_alarms(setup, response)
+    total = _total(setup, periods, periods.side != 0, variances[1] + variances[-1])
+    (events, local), alarms = _events(setup, periods), fading_alarms(setup, response)
     outcomes = {name: _outcome(each, SIDES[name]) for name, each in sides.items() if each["delivered"] is not None}
     alarms += [
         f"{name.capitalize()} tariffs delivered less than was promised."
@@ -90,19 +92,28 @@ def verify_delivery(timeline: Timeline, first: int, response: TariffResponse) ->
     ]
     verdict = _verdict(setup, sides, outcomes, counts, alarms)
     summary = {"verdict": verdict.text, **total, "events": len(events), **counts, "sides": sides, "alarms": alarms}
-    facts = {
-        "Events, cheap and dear": f"{len(events):,}",
-        "Lots drawn": f"{counts['lots']:,}",
-        "Withheld": f"{counts['withheld']:,}",
-    }
-    facts |= {"Days with customers held out": f"{counts['control_days']:,}"} if counts["control_days"] else {}
-    blocks: list[Block] = (
-        [*(Text(alarm, "Alarm") for alarm in alarms), Facts(facts)]
-        if len(events)
-        else [Text(alarm, "Alarm") for alarm in alarms]
-    )
-    chart: list[Chart | DataTable] = [charts.delivery_chart(events.tail(SHOWN_EVENTS))] if outcomes else []
-    return Delivery(summary, events, verdict, [*blocks, *chart])
+    shown, zone = events.with_columns(start=local).tail(SHOWN_EVENTS), setup.spec.local_zone
+    blocks: list[Block] = [Text(alarm, "Alarm") for alarm in alarms]
+    if len(events):
+        blocks.append(_facts(local, sides, counts))
+    if outcomes:
+        blocks.append(charts.delivery_chart(shown, zone))
+    return Delivery(summary, events, verdict, blocks, shown, zone)
+
+
+def _facts(starts: pl.Series, sides: dict[str, dict[str, Any]], counts: dict[str, int]) -> Facts:
+    facts = {"First event": f"{starts[0]:%Y-%m-%d}", "Last event": f"{starts[-1]:%Y-%m-%d}"}
+    facts[f"Events, {' and '.join(sides)}"] = f"{len(starts):,}"
+    if counts["lots"]:
+        facts["Draws withheld by lot"] = f"{counts['withheld']:,} of {counts['lots']:,}"
+    if counts["control_days"]:
+        facts["Days with customers held out"] = f"{counts['control_days']:,}"
+    for name, side in sides.items():
+        if side.get("delivered_mwh") is not None:
+            margin = side["delivered_high_mwh"] - side["delivered_mwh"]
+            digits = max(1 - int(np.floor(np.log10(max(margin, 1e-6)))), 0)
+            facts[f"MWh moved by {name} tariffs"] = f"{side['delivered_mwh']:+,.{digits}f} ± {margin:,.{digits}f}"
+    return Facts(facts)
 
 
 def _measure(timeline: Timeline, first: int) -> tuple[_Periods, dict[int, list[tuple[float, int]]], dict[str, int]]:
@@ -158,25 +169,32 @@ def _measure(timeline: Timeline, first: int) -> tuple[_Periods, dict[int, list[t
     return _Periods(rows, side, withheld, size, promised, (load - baseline)[rows], delivered, margin), variances, counts
 
 
-def _total(periods: _Periods, among: np.ndarray, variances: list[tuple[float, int]]) -> dict[str, Any]:
+def _total(
+    setup: TrackerSetup, periods: _Periods, among: np.ndarray, variances: list[tuple[float, int]]
+) -> dict[str, Any]:
     sent = among & ~periods.withheld
     sent &= ~np.isnan(periods.delivered) if variances else True
-    size = periods.size[sent].sum()
-    total = {"promised": float(periods.promised[sent].sum() / size) if size else None}
-    if not variances:
-        return total | dict.fromkeys(("delivered", "delivered_low", "delivered_high")) | {"periods": int(sent.sum())}
-    variance = sum(each for each, _ in variances) + 1e-300
-    freedom = 1 / sum((each / variance) ** 2 / count + 1e-12 for each, count in variances)  # Welch and Satterthwaite
-    changes = periods.delivered[sent].sum() + student_95(freedom) * np.sqrt(variance) * np.array([0, -1, 1])
-    relative = changes / np.maximum(size + periods.change[sent].sum() - changes, size / 10)
-    return (
-        total
-        | dict(zip(("delivered", "delivered_low", "delivered_high"), relative.tolist(), strict=True))
-        | {"periods": int(sent.sum())}
-    )
+    size, names = periods.size[sent].sum(), ["promised", "delivered", "delivered_low", "delivered_high"]
+    changes, unsteered = np.full((2, len(names)), np.nan)
+    if size:
+        changes[0], unsteered[0] = periods.promised[sent].sum(), size
+    if variances:
+        variance = sum(each for each, _ in variances) + 1e-300
+        freedom = 1 / sum((each / variance) ** 2 / count + 1e-12 for each, count in variances)  # Welch, Satterthwaite
+        changes[1:] = periods.delivered[sent].sum() + student_95(freedom) * np.sqrt(variance) * np.array([0, -1, 1])
+        unsteered[1:] = np.maximum(size + periods.change[sent].sum() - changes[1:], size / 10)
+    total = dict(zip(names, changes / unsteered, strict=True))
+    if setup.spec.customers:
+        period = setup.calendar.grid.period
+        energy = changes * setup.spec.megawatts(period) * period / 3600
+        total |= {f"{name}_mwh": each for name, each in zip(names, energy, strict=True)}
+    return {name: None if np.isnan(each) else float(each) for name, each in total.items()} | {
+        "periods": int(sent.sum())
+    }
 
 
-def _events(setup: TrackerSetup, periods: _Periods) -> pl.DataFrame:
+def _events(setup: TrackerSetup, periods: _Periods) -> tuple[pl.DataFrame, pl.Series]:
+    """With their starts on the customers' clock."""
     grid, rows = setup.calendar.grid, periods.rows
     starts = np.diff(rows, prepend=-2) > 1
     for column in (periods.side, periods.withheld, np.isnan(periods.delivered)):
@@ -196,7 +214,8 @@ def _events(setup: TrackerSetup, periods: _Periods) -> pl.DataFrame:
         "delivered_low": relative - periods.margin[starts],
         "delivered_high": relative + periods.margin[starts],
     }
-    return pl.DataFrame(columns, nan_to_null=True)
+    local = local_times(grid.times(rows[starts]), setup.spec.local_zone)
+    return pl.DataFrame(columns, nan_to_null=True), pl.Series(local * 1000).cast(pl.Datetime("ms"))
 
 
 def _outcome(total: dict[str, Any], side: int) -> str:
@@ -216,15 +235,15 @@ def _verdict(
     if not sides:
         return Verdict("No steered period has a reading yet.")
     if not outcomes:
-        why = f"{counts['withheld']:,} of {counts['lots']:,} lots withheld their steering so far."
-        need = f"It takes one that did, among {LEAST_UNITS} or more for cheap or for dear tariffs."
+        need = f"It takes {LEAST_UNITS} draws of the lot for cheap or for dear tariffs, and one of them withheld."
+        drawn = f"So far, {counts['withheld']:,} of {counts['lots']:,} were withheld."
         if not holdout:
             return Verdict(
                 "Delivery cannot be measured, as nothing is withheld.",
                 "Set holdout in the spec, and run `track update`.",
                 tone,
             )
-        return Verdict("It is too early to measure delivery.", f"{why} {need}", tone)
+        return Verdict("It is too early to measure delivery.", f"{need} {drawn}", tone)
     claims = [_CLAIM.format(name.capitalize(), **sides[name]) for name in outcomes]
     detail = (
         "This is measured against what was withheld by lot, with a 95% interval, over the periods that were steered."

@@ -12,6 +12,7 @@ from trimtab.track.models.state import BEYOND_BELIEF
 from trimtab.track.models.timeline import Timeline
 from trimtab.track.planning.limits import events_used
 from trimtab.track.spec.clock import local_times
+from trimtab.track.spec.schema import DAY
 from trimtab.track.verification import charts
 from trimtab.track.verification.delivery import verify_delivery
 
@@ -65,17 +66,18 @@ def _steering(timeline: Timeline, rows: np.ndarray) -> list[Block]:
         bill_changes(timeline, records),
     )
 
-    worst = ", worst group" * bool(setup.groups)
+    times = local_times(grid.times(rows), spec.local_zone)
+    worst, last = ", worst group" * bool(setup.groups), np.datetime64(int(times[-1] // DAY), "D")
     facts: dict[str, object] = {
-        "Periods decided": f"{decided.sum():,}",
+        f"Periods decided, to {last}": f"{decided.sum():,}",
         f"Customer-time off {spec.default}": f"{off @ weight:.1%}",
-        f"On dear tariffs{worst}": f"{dear.max():.1%} of {spec.max_dear_time:.1%} allowed",
+        f"On dear tariffs{worst} (limit {spec.max_dear_time:.1%})": f"{dear.max():.1%}",
     }
     if not np.isnan(bills).all():
-        cap = "" if spec.max_bill_rise is None else f" of {spec.max_bill_rise:+.1%} allowed"
-        facts[f"Bill at unchanged use{worst}"] = f"{np.nanmax(bills):+.1%}{cap}"
+        limit = "" if spec.max_bill_rise is None else f" (limit {spec.max_bill_rise:+.1%})"
+        facts[f"Bill at unchanged use{worst}{limit}"] = f"{np.nanmax(bills):+.1%}"
     if spec.max_events is not None:
-        facts["Events this season"] = f"{events_used(timeline, int(rows[-1]))} of {spec.max_events} allowed"
+        facts[f"Dear events this season (limit {spec.max_events})"] = events_used(timeline, int(rows[-1]))
     if judged.any():
         facts["Readings within the 95% interval"] = f"{np.mean((missed <= records['margin'])[judged]):.1%}"
     if faulty.any():
@@ -84,14 +86,22 @@ def _steering(timeline: Timeline, rows: np.ndarray) -> list[Block]:
     if count := int(other.any(axis=1).sum()):
         first = grid.label(rows[other.any(axis=1).argmax()])
         blocks.append(Text(f"In {count:,} periods, first at {first}, the shares that were sent are not those decided."))
-    loads = {"Forecast without steering": records["baseline"] @ weight, "Target": records["target"], "Load": load}
-    times = local_times(grid.times(rows), spec.local_zone)
+    loads = {
+        "Forecast without steering": records["baseline"] @ weight,
+        "Target or cap": records["target"],
+        "Load": load,
+    }
     blocks.append(charts.tracking_chart(spec, times, loads, weight @ records["shares"], "The mean over all customers."))
     if setup.groups:
         columns = {f"Off {spec.default}": off, "On dear tariffs": dear, "Opted out": 1 - setup.willing}
         columns |= {"Bill at unchanged use": bills} if spec.prices else {}
         frame = pl.DataFrame({"Group": setup.groups} | columns, nan_to_null=True)
         blocks.append(
-            DataTable(frame, "What each group bore", "Shares of customer-time.", dict.fromkeys(columns, ".1%"))
+            DataTable(
+                frame,
+                "What each group bore",
+                "Tariffs are in shares of customer-time.",
+                dict.fromkeys(columns, ".1%"),
+            )
         )
     return blocks
