@@ -83,25 +83,26 @@ def read_rows(source: Any, columns: list[Column], options: Any, key: list[str]) 
 
 def _plain_rows(frame: pl.DataFrame, columns: list[Column], zone: str) -> TimedRows | None:
     """A frame of rising times and finite numbers with nothing else in it: a live round has no time for a query."""
-    given = dict(zip(frame.columns, frame.get_columns(), strict=True))
-    time = given.pop(columns[0].name, None)
-    kind = None if time is None else time.dtype
-    if time is None or not isinstance(kind, pl.Datetime) or kind.time_unit != "us" or not 0 < len(time) <= 1000:
+    given = set(frame.columns)
+    used = [column for column in columns if column.required or column.name in given]
+    if given != {column.name for column in used}:
+        return None
+    time = frame.get_column(columns[0].name)
+    kind, count = time.dtype, len(time)
+    if not isinstance(kind, pl.Datetime) or kind.time_unit != "us" or not 0 < count <= 1000:
         return None
     if time.null_count() or not (kind.time_zone or zone == "UTC"):
         return None
     numbers = {}
-    for column in columns[1:]:
-        cells = given.pop(column.name, None)
-        if cells is None and not column.required:
-            continue
-        if cells is None or column.kind != "number" or not isinstance(cells.dtype, pl.Float64):
+    for column in used[1:]:
+        cells = frame.get_column(column.name)
+        if column.kind != "number" or not isinstance(cells.dtype, pl.Float64):
             return None
         numbers[column.name] = values = cells.to_numpy()
         if not sum(map(abs, values.tolist())) < LARGEST:
             return None
     stamps = time.to_numpy().view(np.int64)
-    if given or (len(stamps) > 1 and (stamps[1:] <= stamps[:-1]).any()):
+    if count > 1 and (stamps[1:] <= stamps[:-1]).any():
         return None
     return TimedRows(FRAME, numbers, stamps, time_type=kind, times=time)
 

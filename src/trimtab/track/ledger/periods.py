@@ -83,13 +83,18 @@ class Ledger:
         """The sum of the tallies of earlier rows."""
         return self.totals - self._store["tally"][row : self.length].sum(axis=0) if row < self.length else self.totals
 
-    def get(self, begin: int, end: int) -> np.ndarray:
-        """A copy of these rows, blank where they lie beyond the ledger."""
+    def view(self, begin: int, end: int) -> np.ndarray:
+        """These rows, to read only. They are blank where they lie beyond the ledger."""
         if end > len(self._store):
             grown = np.repeat(self._blank, end + 16 * PAGE + end // 8)
             grown.view(self._raw)[: self.length] = self._bytes[: self.length]
             self._hold(grown)
-        return self._bytes[begin:end].copy().view(self._blank.dtype)
+        return self._store[begin:end]
+
+    def get(self, begin: int, end: int) -> np.ndarray:
+        """A copy of `view`."""
+        self.view(begin, end)
+        return np.frombuffer(self._bytes[begin:end].copy(), self._blank.dtype)
 
     def put(self, begin: int, rows: np.ndarray) -> None:
         """Replace rows that came from `get`."""

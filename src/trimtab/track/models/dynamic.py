@@ -43,7 +43,7 @@ def baseline(group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tu
     Two control variables take that up: how far its lasting part is from the usual load, and its fading part.
     """
     filtered, left = belief.means @ feature, group.decay ** len(group.centre)
-    parts = feature * (belief.means[-1] - belief.response @ belief.means[:-1])
+    parts = feature * (xp.append(-belief.response, 1) @ belief.means)
     controls = [belief.usual[slot] - parts @ (left > LASTING), parts @ ((left > FADING) & (left <= LASTING))]
     gradient = xp.pad(xp.stack(controls), (len(belief.response) - CONTROLS, 0)) - filtered[:-1]
     return group.centre[slot] + belief.jump[slot] + filtered[-1] + gradient @ belief.response, gradient

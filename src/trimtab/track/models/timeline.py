@@ -50,6 +50,7 @@ class Timeline:
     def _take(self, setup: TrackerSetup) -> None:
         self.setup, self.calendar, self.structure, self.opening = setup, setup.calendar, setup.structure, setup.opening
         self._stretch = lru_cache(maxsize=4)(self._work_out)
+        self.known = lru_cache(maxsize=1)(self._known)  # rows are read just after they are decided
         self._on_device: LoadFit | None = None
 
     def replace_setup(self, setup: TrackerSetup, relearn: bool) -> None:
@@ -90,13 +91,13 @@ class Timeline:
         lots = uniforms(self.setup.seed, 2, page)[limits.day - 512 * page]
         return KnownAhead(dates.slot, features.calendar_drivers(dates), np.concatenate(draws), lots, *limits)
 
-    def known(self, begin: int, end: int) -> KnownAhead:
+    def _known(self, begin: int, end: int) -> KnownAhead:
         stretch, offset = divmod(begin, STRETCH)
         return KnownAhead._make(map(itemgetter(slice(offset, offset + end - begin)), self._stretch(stretch)))
 
     def put(self, begin: int, records: np.ndarray) -> bool:
         """Write to the ledger, forget the states that no longer hold, and say whether anything changed."""
-        old = self.ledger.get(begin, begin + len(records))
+        old = self.ledger.view(begin, begin + len(records))
         if old.tobytes() == records.tobytes():
             return False
         first = begin
@@ -120,7 +121,7 @@ class Timeline:
         ahead, table = self.structure.anticipation, (len(self.setup.sizes), self.structure.tariffs)
         if begin + 1 >= self.ledger.length:
             return np.zeros((end - begin, table[0], ahead, table[1]))
-        later = self.ledger.get(begin, end + ahead)
+        later = self.ledger.view(begin, end + ahead)
         index = np.arange(end - begin)[:, None] + np.arange(1, ahead + 1)
         unknown = later["announced"][index] > np.arange(begin, end)[:, None]
         return (later["shares"][index] * ~unknown[:, :, None, None]).swapaxes(1, 2)
@@ -146,14 +147,14 @@ class Timeline:
         if row in self.checkpoints:
             return self.checkpoints[row]
         head, day = self.ledger.read_until, self.calendar.grid.per_day
-        at = max((at for at in self.checkpoints if at <= row), default=0)
+        at = row - 1 if row - 1 in self.checkpoints else max((at for at in self.checkpoints if at <= row), default=0)
         state = self.checkpoints[at] if at else self._initial()
         if at % day and at < head and row >= head:
             del self.checkpoints[at]
         opening_end, compiled = self._find_opening_end(), self.compiles(row - at)
         while at < row:
             end = min(row, (at // day + 1) * day, *(stop for stop in (head, opening_end) if stop > at))
-            rows, known = self.ledger.get(at, end), self.known(at, end)
+            rows, known = self.ledger.view(at, end), self.known(at, end)
             columns = [known.slot, known.calendar, rows["covariates"], rows["shares"], self._coming(at, end)]
             columns += [rows[name] for name in ("decided", "expected", "std", "load")]
             state = absorb(self.structure, *self.inputs(state, compiled), *columns, compiled=compiled)

@@ -1,1 +1,1 @@
-"""The bootstrap ensemble of Suau et al., 'Offline Contextual Bandits for Wireless RewardNetwork Optimization'."""
+"""The bootstrap ensemble of Suau et al., 'Offline Contextual Bandits for Wireless Network Optimization'."""

@@ -1,4 +1,4 @@
-"""ValueEstimate the logging policy, and improve on it by the truncated off-policy gradient (the paper's equation 8)."""
+"""Estimate the logging policy, and improve on it by the truncated off-policy gradient (the paper's equation 8)."""
 
 from typing import NamedTuple
 
