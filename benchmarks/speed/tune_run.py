@@ -22,6 +22,9 @@ def main():
         model = tune.load(Path(folder, "ours/model.trimtab"))
         recommend = measure(lambda: model.recommend(log), warm_up=True)
         compare("score, warm", measure(lambda: model.score(log, recommend.result.table)), "recommend", recommend)
+        what_if = model.what_if(log)
+        again = measure(lambda: what_if.score(recommend.result.table), warm_up=True)
+        compare("what_if.score, warm", again, "recommend", recommend)
 
 
 if __name__ == "__main__":

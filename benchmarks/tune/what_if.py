@@ -1,8 +1,9 @@
 """`tune score` beside the truth, when all of 900 cells move one knob a step up or down.
 
-python -m benchmarks.tune.what_if
+python -m benchmarks.tune.what_if [SEED]
 """
 
+import sys
 import tempfile
 
 import numpy as np
@@ -13,15 +14,16 @@ from trimtab import tune
 from trimtab.sim import cells
 
 
-def main():
-    world, rows = cells.simulate(900, policy="random", seed=0), []
+def main(seed=10):
+    world, rows = cells.simulate(900, policy="random", seed=int(seed)), []
     with tempfile.TemporaryDirectory() as folder:
         model = tune.fit(world.log, world.write(folder).spec)
+    what_if = model.what_if(world.log)
     for knob in world.truth.knobs:
         place = np.searchsorted(knob.levels, world.current[knob.name])
         for step in (-1, 1):
             plan = pl.DataFrame({"cell": world.units, knob.name: np.take(knob.levels, place + step, mode="clip")})
-            said, true = model.score(world.log, plan).proposal.total, world.score(plan).gain
+            said, true = what_if.score(plan).proposal.total, world.score(plan).gain
             rows.append({"knob": knob.name, "step": step, **said._asdict(), "true": true})
     table = pl.DataFrame(rows).with_columns(error=pl.col("value") - pl.col("true"))
     show(table)
@@ -30,4 +32,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """The seams: any response model runs under any optimiser, and a new model needs only the interface."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -120,3 +120,29 @@ def test_selection_bias_matches_the_closed_form():
     # A draw moves `a` unless its error is below -1.25 standard deviations, and `b` has no error.
     expected = [0.08 * stats.norm.pdf(1.25) / 0.1, 0]
     np.testing.assert_allclose(selection_bias(PlanProblem(known, data), known.histograms), expected, atol=0.01)
+
+
+class Ridge(Known):
+    """Either knob alone loses, and both together gain."""
+
+    def shifts(self, settings, draws):
+        a, b = (settings - self.current).T[..., None]
+        reward = 0.03 * (a + b) - 0.035 * (a - b) ** 2 + 0 * even_normals(40, "test")[draws]
+        return {REWARD: reward, FIRST_GUARDRAIL: 0 * reward}
+
+
+@pytest.mark.parametrize(("without", "end"), [([], 4), (["rule"], 0)])
+def test_the_rule_follows_a_ridge_that_one_knob_at_a_time_cannot(without, end):
+    # So many values that the grid is not tried whole.
+    data = dataset(20, knobs={name: {"min": 0, "max": 40, "step": 1} for name in "ab"}, method={"without": without})
+    pipeline = Pipeline(("known", "coordinate"), Ridge(data.log.current, WORTH), CoordinateAscent.fit(data))
+    assert (pipeline.propose(data, None).settings == end).all()
+
+
+@pytest.mark.parametrize(("tolerance", "end"), [(0.025, 2), (0.05, 4)])
+def test_a_guardrail_that_is_not_proved_to_move_is_held_to_its_expected_worsening(tolerance, end):
+    data = dataset(20, guardrails={"cost": {"goal": "min", "tolerance": tolerance}})
+    known = Known(data.log.current, WORTH)
+    known.baselines[FIRST_GUARDRAIL] = replace(known.baselines[FIRST_GUARDRAIL], responds=False)
+    proposal = Pipeline(("known", "coordinate"), known, CoordinateAscent.fit(data)).propose(data, None)
+    assert (proposal.settings == [end, 4]).all()

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trimtab.tune.model import Model, fit, load, run
+    from trimtab.tune.model import Model, WhatIf, fit, load, run
     from trimtab.tune.plan import Plan
     from trimtab.tune.rollout.assess import Assessment, assess_change
     from trimtab.tune.rollout.check import Findings, check_log
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Model": "model",
     "Plan": "plan",
+    "WhatIf": "model",
     "fit": "model",
     "load": "model",
     "run": "model",
@@ -50,6 +51,7 @@ __all__ = [
     "Plan",
     "Trial",
     "Verification",
+    "WhatIf",
     "assess_change",
     "check_log",
     "draft_spec",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from trimtab.errors import InputError
-from trimtab.tune.evaluation.proposal import evaluate, evaluate_given, keep_all
+from trimtab.tune.evaluation.proposal import Evaluator, keep_all
 from trimtab.tune.models.dataset import Dataset
-from trimtab.tune.models.interface import ResponseModel, Settings
+from trimtab.tune.models.interface import ResponseModel
 from trimtab.tune.packing import pack, unpack
 from trimtab.tune.planning.problem import Optimiser, PlanProblem
 from trimtab.tune.planning.repair import repair
@@ -54,15 +54,14 @@ class Pipeline:
         if isinstance(response, str):
             return keep_all(self.model, data, response, hold_seconds)
         problem = PlanProblem(response, data, hold_seconds, self.optimiser.support)
-        return evaluate(self.model, problem, repair(problem, self.optimiser.search(problem)))
+        return Evaluator(self.model, problem).chosen(repair(problem, self.optimiser.search(problem)))
 
-    def score(self, data: Dataset, settings: Settings, hold_seconds: int | None) -> Proposal:
-        """What given settings are worth, with no search."""
+    def evaluator(self, data: Dataset, hold_seconds: int | None) -> Evaluator:
+        """Of settings that a person gives."""
         response = self.model.respond(data, hold_seconds)
         if isinstance(response, str):
             raise InputError(f"The model cannot score settings. {response}")
-        problem = PlanProblem(response, data, hold_seconds, self.optimiser.support)
-        return evaluate_given(self.model, problem, settings)
+        return Evaluator(self.model, PlanProblem(response, data, hold_seconds, self.optimiser.support))
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays: dict[str, np.ndarray] = {}

@@ -65,6 +65,7 @@ def _default(old: dict[str, Any]) -> dict[str, Any]:
         "network": reward.get("network") and _network(reward["network"], bases),
         "varied": np.flatnonzero([len(basis["order"]) for basis in bases]),
         "calibration": {"slopes": slopes, "points": reward.get("held_out", np.empty((0, 2))).T},
+        "elasticity": 0.0,
         "usual_hold": old["usual_hold"],
         "notes": [],
     }

@@ -1,10 +1,11 @@
 """Fit a model to a log, keep it in a file, and ask it for plans."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,10 @@ from trimtab.errors import InputError
 from trimtab.io import durations
 from trimtab.io.store import archive
 from trimtab.io.store.atomic import file_digest
+from trimtab.parallel import beside_workers
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.log import Log
+from trimtab.tune.evaluation.proposal import Evaluator
 from trimtab.tune.methods import Pipeline, part_names
 from trimtab.tune.migrations import from_version_1
 from trimtab.tune.models.dataset import Dataset
@@ -71,7 +74,8 @@ class Model:
         return self._plan(Dataset(log, spec, self.seed, executor), hold)
 
     def _plan(self, data: Dataset, hold: int | None) -> Plan:
-        proposal = self.pipeline.propose(data, hold)
+        with beside_workers(data.executor):
+            proposal = self.pipeline.propose(data, hold)
         return Plan(proposal, data.spec, data.log.held_for(hold), self.method, hold, self.digest, self.file)
 
     def score(
@@ -84,18 +88,20 @@ class Model:
         current: Source | None = None,
     ) -> Plan:
         """What if the units of `log` ran `plan`, a table with the unit and some knobs? What it leaves out stays."""
+        return self.what_if(log, hold, spec=spec, current=current).score(plan)
+
+    def what_if(
+        self,
+        log: Source,
+        hold: str | timedelta | None = None,
+        *,
+        spec: SpecSource | None = None,
+        current: Source | None = None,
+    ) -> "WhatIf":
+        """For scoring many tables on one log, which is read once."""
         seconds = hold_seconds(hold)
         limits = self.spec if spec is None else with_new_limits(self.spec, spec)
-        gathered = gather(log, limits, current=current).held_for(seconds)
-        given = read_given(plan, limits, gathered)
-        return self.score_settings(
-            replace(gathered, notes=gathered.notes + given.notes), limits, given.settings, seconds
-        )
-
-    def score_settings(self, log: Log, spec: Spec, settings: np.ndarray, hold: int | None = None) -> Plan:
-        """`score`, for a log that is gathered already and legal settings for all of its units."""
-        proposal = self.pipeline.score(Dataset(log, spec, self.seed), settings, hold)
-        return Plan(proposal, spec, log.held_for(hold), self.method, hold, self.digest, self.file)
+        return WhatIf(self, gather(log, limits, current=current).held_for(seconds), limits, seconds)
 
     def evaluate(self, log: Source, *, executor: Executor | None = None) -> "Evaluation":
         """A second opinion on the plan that `recommend` makes from `log`."""
@@ -116,6 +122,30 @@ class Model:
             "notes": self.notes,
         }
         archive.save(path, _KIND, _VERSION, meta, arrays)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WhatIf:
+    """A model, brought to the units of one log."""
+
+    model: Model
+    log: Log
+    spec: Spec
+    hold: int | None
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return self.model.pipeline.evaluator(Dataset(self.log, self.spec, self.model.seed), self.hold)
+
+    def score(self, plan: Source) -> Plan:
+        """As `Model.score`."""
+        given = read_given(plan, self.spec, self.log)
+        return self.score_settings(given.settings, given.notes)
+
+    def score_settings(self, settings: np.ndarray, notes: Sequence[str] = ()) -> Plan:
+        """Of legal settings for all units."""
+        model, log = self.model, replace(self.log, notes=[*self.log.notes, *notes])
+        return Plan(self._evaluator.given(settings), self.spec, log, model.method, self.hold, model.digest, model.file)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -170,9 +200,9 @@ def _fit(
     names = part_names(method, loaded.method.model, loaded.method.optimiser)
     log = gather(source, loaded, current=current)
     data = Dataset(log, loaded, int(seed), executor)
-    return Model(
-        loaded, method, data.seed, Pipeline.fit(names, data), (log.start, log.end), log.left_out, log.notes
-    ), data
+    with beside_workers(executor):
+        pipeline = Pipeline.fit(names, data)
+    return Model(loaded, method, data.seed, pipeline, (log.start, log.end), log.left_out, log.notes), data
 
 
 def hold_seconds(hold: str | timedelta | None) -> int | None:

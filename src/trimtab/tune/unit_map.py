@@ -1,6 +1,5 @@
 """The map in a plan's or a trial's report."""
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,12 +7,9 @@ import polars as pl
 
 from trimtab.io.page import Map
 from trimtab.tune.data.log import Fleet
-from trimtab.tune.data.places import named_fact
+from trimtab.tune.data.places import Places, named_fact
 from trimtab.tune.planning.allowed import differs
 from trimtab.tune.spec.schema import Spec
-
-_KILOMETRES_A_DEGREE = 111.2
-_KILOMETRES = {"km": 1.0, "m": 0.001}  # by the end of a column's name
 
 
 def change_labels(spec: Spec, old: np.ndarray, new: np.ndarray) -> pl.DataFrame:
@@ -45,14 +41,9 @@ def unit_map(
     `figures` has a row for each unit, which a click shows. Its floats are gains. `layers` names those of its columns to
     colour by, each with its label. The change in each knob can be coloured by too.
     """
-    east, north, bearing = (named_fact(fleet.facts, role) for role in ("east", "north", "bearing"))
-    if east is None or north is None or not (east.is_not_null() & north.is_not_null()).any():
+    if (places := Places.find(fleet.facts)) is None:
         return []
-    x, y, kilometres = east.to_numpy(), north.to_numpy(), _KILOMETRES.get(re.split("[ _.-]", east.name.lower())[-1])
-    if "lat" in north.name.lower() and np.nanmax(np.abs(y)) <= 90:
-        lost = (x == 0) & (y == 0)  # what many inventories hold for a site that was never surveyed
-        y = np.where(lost & ~lost.all(), np.nan, y)
-        x, kilometres = x * np.cos(np.radians(np.nanmedian(y))), _KILOMETRES_A_DEGREE
+    (x, y, kilometres), bearing = places, named_fact(fleet.facts, "bearing")
     moved, labels = differs(settings, fleet.current), change_labels(spec, fleet.current, settings)
     colours = {label: figures[name] for name, label in layers.items() if name in figures.columns}
     for knob in np.flatnonzero(moved.any(axis=0)):

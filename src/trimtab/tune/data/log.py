@@ -76,6 +76,7 @@ class Log(Fleet):
     left_out: dict[str, int]  # rows by reason
     notes: list[str]
     guard_parts: Sequence[Callable[[], Rows]] | None = None  # `parts` with the rows that only guards use, if any
+    origin: Float[np.ndarray, "units knobs"] | None = None  # what lost weight counts from, if not the current settings
     files: Sequence[Path] = ()  # that it was read from; none for frames
 
     def every_hour(self) -> "Log":

@@ -4,9 +4,10 @@ import numpy as np
 from jaxtyping import Float
 
 from trimtab.tune.evaluation.estimates import interval
+from trimtab.tune.evaluation.missed_spillover import missed_parts
 from trimtab.tune.evaluation.selection_bias import parts_lost
 from trimtab.tune.models.dataset import REWARD
-from trimtab.tune.models.interface import MEAN, Histogram, Move, Settings, Shifts
+from trimtab.tune.models.interface import MEAN, Histogram, Move, Settings
 from trimtab.tune.planning.allowed import differs
 from trimtab.tune.planning.objective import TINY
 from trimtab.tune.planning.problem import PlanProblem
@@ -16,16 +17,11 @@ _EXACT_POINTS = 5
 
 
 def by_knob(
-    problem: PlanProblem, settings: Settings, shifts: Shifts, gain: Float[np.ndarray, " units"]
+    problem: PlanProblem, settings: Settings, gain: Float[np.ndarray, " units"]
 ) -> Float[np.ndarray, "units knobs"]:
     """Each knob's part of a unit's `gain`: the mean of what it adds as the first change and as the last."""
-    objective, response, current = problem.objective, problem.response, problem.response.current
-    alone, moved, parts = response.holding(settings), differs(settings, current), np.zeros(settings.shape)
-    spillover = response.spillover(settings, objective.margins(objective.gain, shifts), MEAN)
-
-    def worth(own: Settings) -> np.ndarray:
-        return (objective.gain(alone.shifts(own, MEAN)) + (response.emission(own) @ spillover)[:, 0])[:, 0]
-
+    objective, current = problem.objective, problem.response.current
+    worth, moved, parts = objective.unilateral(settings), differs(settings, current), np.zeros(settings.shape)
     whole = worth(settings) - worth(current)
     for knob in np.flatnonzero(moved.any(axis=0)):
         only = np.arange(settings.shape[1]) == knob
@@ -49,7 +45,8 @@ def curves(problem: PlanProblem, histograms: list[Histogram], bias: Float[np.nda
     """
     found = []
     for knob, (values, shares) in enumerate(histograms):
-        totals = problem.first_order(Move(np.array([knob]), values[:, None])).total / problem.objective.total(REWARD)
+        linear, size = problem.first_order(Move(np.array([knob]), values[:, None])), problem.objective.total(REWARD)
+        totals = (linear.total + np.outer(missed_parts(len(linear.total) - 1), linear.spillover)) / size
         count = len(values) if problem.spec.space.unordered[knob] else min(len(values), _EXACT_POINTS)
         exact, draws = np.linspace(0, len(values) - 1, count).round().astype(int), len(totals) - 1
         rest = [_if_all_ran(problem, knob, values[at]) - totals[0, at] for at in exact]

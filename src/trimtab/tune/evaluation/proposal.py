@@ -6,6 +6,7 @@ import numpy as np
 
 from trimtab.tune.evaluation.attribution import by_knob, curves
 from trimtab.tune.evaluation.estimates import breakdown, guardrail_outlooks, improvement
+from trimtab.tune.evaluation.missed_spillover import with_missed_spillover
 from trimtab.tune.evaluation.selection_bias import debiased, selection_bias
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
 from trimtab.tune.models.interface import ALL, MEAN, Histogram, ResponseModel, Settings
@@ -17,49 +18,54 @@ _KNOBS_IN_A_REASON = 3
 _EXPIRING = "its current setting may not run in the coming hours"
 
 
-def evaluate(model: ResponseModel, problem: PlanProblem, choice: Choice) -> Proposal:
-    objective, settings = problem.objective, choice.settings
-    shifts, changed = problem.response.shifts(settings, ALL), problem.allowed.changed(settings)
-    gain = objective.contribution(objective.gain, settings, shifts, MEAN)[:, 0] * changed
-    parts, bias = (
-        by_knob(problem, settings, shifts, gain / objective.baseline_reward),
-        selection_bias(problem, model.histograms),
-    )
-    earned = (objective.baseline_reward @ parts).clip(0)
-    judged = debiased(problem, problem.response.calibrated(shifts), changed, bias @ earned / (earned.sum() or 1))
-    total, outlooks = improvement(problem, REWARD, judged), guardrail_outlooks(problem, judged)
-    # Together, the units never claim more than the fleet is promised.
-    if (summed := gain.sum() / objective.total(REWARD)) > total.value > 0:
-        parts *= total.value / summed
-    return Proposal(
-        settings=settings,
-        gain=parts.sum(axis=1),
-        own_gain=objective.own_gain(judged)[:, 0],
-        by_knob=parts,
-        reasons=_reasons(problem, choice, parts),
-        total=total,
-        curves=curves(problem, model.histograms, bias),
-        held_out=model.held_out(problem.data),
-        guardrails=outlooks,
-        notes=beyond_the_log(problem, settings, model.histograms)
-        + _notes(problem, outlooks, bool(changed.any()) or not choice.searched),
-        breakdown=breakdown(problem, changed, judged),
-    )
+class Evaluator:
+    """Keeps what does not depend on the settings, so that the next ones cost little."""
 
+    def __init__(self, model: ResponseModel, problem: PlanProblem) -> None:
+        self.problem, self.histograms, self.held_out = problem, model.histograms, model.held_out(problem.data)
+        self.bias = selection_bias(problem, self.histograms)
+        self.curves = curves(problem, self.histograms, self.bias)
 
-def evaluate_given(model: ResponseModel, problem: PlanProblem, settings: Settings) -> Proposal:
-    """For settings that no search chose."""
-    choice = Choice(settings, np.full(len(settings), "the table leaves it as it is"), searched=False)
-    proposal, moved = evaluate(model, problem, choice), differs(settings, problem.allowed.current)
-    backed = np.hstack([problem.backed(knob, values[:, None]) for knob, values in enumerate(settings.T)])
-    outside = (~backed | _beyond(settings, model.histograms) | ~problem.objective.known[:, None]) & moved
-    if not outside.any():
-        return replace(proposal, outside=outside.any(axis=1))
-    note = (
-        f"The log has no evidence on the new settings of {outside.any(axis=1).sum():,} of the units (outside_data in "
-        f"plan.csv), in {_named(problem, outside)}. There the gain is a guess, and its interval is too narrow."
-    )
-    return replace(proposal, outside=outside.any(axis=1), notes=[note, *proposal.notes])
+    def chosen(self, choice: Choice) -> Proposal:
+        problem, objective, settings = self.problem, self.problem.objective, choice.settings
+        shifts, changed = problem.response.shifts(settings, ALL), problem.allowed.changed(settings)
+        gain = objective.contribution(objective.gain, settings, shifts, MEAN)[:, 0] * changed
+        parts = by_knob(problem, settings, gain / objective.baseline_reward)
+        earned = (objective.baseline_reward @ parts).clip(0)
+        judged = with_missed_spillover(problem, settings, problem.response.calibrated(shifts))
+        judged = debiased(problem, judged, changed, self.bias @ earned / (earned.sum() or 1))
+        total, outlooks = improvement(problem, REWARD, judged), guardrail_outlooks(problem, judged)
+        # Together, the units never claim more than the fleet is promised.
+        if (summed := gain.sum() / objective.total(REWARD)) > total.value > 0:
+            parts *= total.value / summed
+        return Proposal(
+            settings=settings,
+            gain=parts.sum(axis=1),
+            own_gain=objective.own_gain(judged)[:, 0],
+            by_knob=parts,
+            reasons=_reasons(problem, choice, parts),
+            total=total,
+            curves=self.curves,
+            held_out=self.held_out,
+            guardrails=outlooks,
+            notes=beyond_the_log(problem, settings, self.histograms)
+            + _notes(problem, outlooks, bool(changed.any()) or not choice.searched),
+            breakdown=breakdown(problem, changed, judged),
+        )
+
+    def given(self, settings: Settings) -> Proposal:
+        """For settings that no search chose."""
+        problem, choice = self.problem, Choice(settings, np.full(len(settings), "the table leaves it as it is"), False)
+        proposal, moved = self.chosen(choice), differs(settings, problem.allowed.current)
+        backed = np.hstack([problem.backed(knob, values[:, None]) for knob, values in enumerate(settings.T)])
+        outside = (~backed | _beyond(settings, self.histograms) | ~problem.objective.known[:, None]) & moved
+        if not outside.any():
+            return replace(proposal, outside=outside.any(axis=1))
+        note = (
+            f"The log has no evidence on the new settings of {outside.any(axis=1).sum():,} of the units (outside_data "
+            f"in plan.csv), in {_named(problem, outside)}. There the gain is a guess, and its interval is too narrow."
+        )
+        return replace(proposal, outside=outside.any(axis=1), notes=[note, *proposal.notes])
 
 
 def keep_all(model: ResponseModel, data: Dataset, why: str, hold_seconds: int | None) -> Proposal:

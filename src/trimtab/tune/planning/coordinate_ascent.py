@@ -1,4 +1,4 @@
-"""The default's optimiser: block coordinate ascent on the Lagrangian, over legal settings inside the data."""
+"""The default's optimiser: from a rule, block coordinate ascent on the Lagrangian, inside the data."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ from trimtab.tune.planning.moves import Coordinate, list_coordinates
 from trimtab.tune.planning.multipliers import Multipliers, OptionTable
 from trimtab.tune.planning.objective import spilled
 from trimtab.tune.planning.problem import Choice, PlanProblem
+from trimtab.tune.planning.rule import follow_rule
 from trimtab.tune.planning.support import Support
 from trimtab.tune.spec.knobs import nearest
 
@@ -25,8 +26,8 @@ _SETTLED = 0.02  # the part of the values that may still move in the last sweep
 _Z_SCORE, _WARY_Z_SCORE = 0.25, 0.9
 # A unit's change needs odds of over two to one on a gain, and under one chance in twelve of a loss of 5%.
 _LIKELY, _UNLIKELY, _HARM = 0.5, 1.4, 0.05
-# Each changed knob must earn its share of min_gain, and this part of it where a change also disturbs other units.
-_FEE_WITH_NEIGHBOURS = 0.6
+# Each changed knob must earn its share of min_gain, and this multiple of it where a change also disturbs other units.
+_FEE_WITH_NEIGHBOURS = 1.25
 # Where few units have gone, a cliff may be unseen. So a move that passes the support's radius by a tenth must gain
 # a tenth of the unit's reward more.
 _RISK_BEYOND = 1.0
@@ -127,12 +128,14 @@ def _ascend(problem: PlanProblem, coordinates: list[Coordinate]) -> tuple[Settin
     values = [objective.gain, *(guard.worsening for guard in coupling)]
     costs, units = [_cost(problem, each, start) for each in coordinates], np.arange(len(start))
     coupled = len(coordinates) > 1 or response.links is not None  # otherwise what an option does never changes
-    settings, shifts, spillover = start.copy(), objective.no_shift, None
-    chosen = [np.zeros(len(start), int)] * len(coordinates)
+    settings, chosen, spillover = start.copy(), follow_rule(problem, coordinates, start), None
+    for each, ruled in zip(coordinates, chosen, strict=True):
+        settings[:, each.move.knobs] = each.values(ruled, start)
+    shifts = response.shifts(settings, MEAN) if np.any(chosen) else objective.no_shift
 
     def take(index: int, table: OptionTable) -> None:
-        chosen[index], (knobs, options) = multipliers.choose(index, table), coordinates[index].move
-        settings[:, knobs] = np.where(chosen[index][:, None] == 0, start[:, knobs], options[chosen[index] - 1])
+        chosen[index] = multipliers.choose(index, table)
+        settings[:, coordinates[index].move.knobs] = coordinates[index].values(chosen[index], start)
 
     for sweep in range(_SWEEPS):
         before, alone, tables = settings.copy(), response.holding(settings), []
@@ -146,7 +149,7 @@ def _ascend(problem: PlanProblem, coordinates: list[Coordinate]) -> tuple[Settin
             table = np.array([value(options) for value in values], np.float32)
             table += np.moveaxis(spilled(response, settings, move, spillover), 2, 0) - table[..., :1]
             cost = costs[index] + _breach(problem, settings, start, move) + sum(each(options) for each in penalties)
-            shed = multipliers.shed(index, rises)
+            shed = multipliers.shed(index, rises) if multipliers.shed else np.empty(0)
             tables.append(OptionTable(table[0] - cost, table[1:], shed))
             take(index, tables[-1])
             shifts = {m: option[units, chosen[index], None] for m, option in options.items()}
@@ -158,9 +161,9 @@ def _ascend(problem: PlanProblem, coordinates: list[Coordinate]) -> tuple[Settin
         if not (broken or moving) and np.allclose(prices, multipliers.point, rtol=_SETTLED):
             break
     relief = np.zeros(len(start))
-    for index, each in enumerate(tables):
-        take(index, each)
-        relief -= multipliers.cost(index, each)[units, chosen[index]]
+    for index, last in enumerate(tables):
+        take(index, last)
+        relief -= multipliers.cost(index, last)[units, chosen[index]]
     return settings, relief.clip(0)
 
 

@@ -1,7 +1,7 @@
 """The guardrails of a spec, as constraints on a plan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -78,3 +78,15 @@ def list_guards(objective: FleetObjective, spec: Spec) -> Iterator[Guard]:
             yield Guard(name, objective, measure, alone, room, np.maximum(size, TINY), CONFIDENT, True, weighted=False)
         if rail.is_relative:
             yield from relative(name, measure, rail.tolerance, CONFIDENT)
+
+
+def enforced(guards: list[Guard]) -> Iterator[Guard]:
+    """Where the knobs are not known to move a measure, a margin for error would steer the plan by noise.
+
+    Its expected worsening is still held to the tolerance: a log too short to prove harm may well suggest it.
+    """
+    for guard in guards:
+        if guard.objective.baselines[guard.measure].responds:
+            yield guard
+        elif guard.weighted:
+            yield replace(guard, z_score=np.minimum(guard.z_score, 0))

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from trimtab.tune.models.interface import Histogram, Move
+from trimtab.tune.models.interface import Histogram, Move, Settings
 from trimtab.tune.models.panel.unit_days import group_mean
 from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.spec.schema import Spec
@@ -22,6 +22,10 @@ class Coordinate:
     move: Move
     open: Bool[np.ndarray, "units options"]
     group: Int[np.ndarray, " units"] | None  # units that must take the same option
+
+    def values(self, chosen: Int[np.ndarray, " units"], start: Settings) -> Float[np.ndarray, "units moved"]:
+        """Option 0 is to stay at `start`."""
+        return np.where(chosen[:, None] == 0, start[:, self.move.knobs], self.move.values[chosen - 1])
 
     def best(self, table: Float[np.ndarray, "units options"]) -> Int[np.ndarray, " units"]:
         if self.group is None:

@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from trimtab.tune.models.dataset import SERVED
-from trimtab.tune.models.interface import Shifts
 from trimtab.tune.planning.guards import Guard
 from trimtab.tune.planning.moves import Coordinate
 from trimtab.tune.planning.problem import PlanProblem
-from trimtab.tune.planning.shedding import loss_rates, served_margin
+from trimtab.tune.planning.shedding import Shedding
 
 # A breach of 1% that no option mends raises its price by 10, in parts of the reward per part of the measure.
 _PROXIMAL_STEP = 1000.0
@@ -26,7 +25,7 @@ class OptionTable(NamedTuple):
 
     worth: Float[np.ndarray, "units 1+options"]
     worsening: Float[np.ndarray, "guards units 1+options"]
-    shed: Float[np.ndarray, "units 1+options"]  # the weight that it loses for the fleet, by `loss_rates`
+    shed: Float[np.ndarray, "units 1+options"]  # the weight that it loses for the fleet, by `Shedding`
 
 
 class Multipliers:
@@ -39,8 +38,8 @@ class Multipliers:
         served = [
             at for at, guard in enumerate(guards) if guard.measure == SERVED and problem.response.links is not None
         ]
-        self.loss_rates = loss_rates(problem, coordinates) if served else []
-        shed, self.served = len(self.loss_rates), served_margin(problem) if served else 0
+        self.shed = Shedding(problem, coordinates) if served else None
+        shed = len(coordinates) * bool(served)
         covered = np.concatenate([*(guard.scope @ reward for guard in guards), np.full(shed, self.total)])
         sizes = np.concatenate(
             [*(guard.size for guard in guards), np.repeat([guards[at].size[0] for at in served], shed)]
@@ -55,15 +54,11 @@ class Multipliers:
         by_unit = [guard.scope.T @ row for guard, row in zip(self.guards, rows, strict=True)]
         self.point, self.prices = point.copy(), np.reshape(by_unit, (-1, len(self.units))).astype(np.float32)
 
-    def shed(self, index: int, rises: Shifts) -> Float[np.ndarray, "units 1+options"]:
-        """To first order, since a cell can draw only the users that are there."""
-        return -self.loss_rates[index] * self.served * rises[SERVED][..., 0] if self.loss_rates else np.empty(0)
-
     def cost(self, index: int, table: OptionTable) -> Float[np.ndarray, "units 1+options"]:
         """Of each option on a coordinate, at the present prices."""
         cost = np.zeros_like(table.worth)
-        if self.loss_rates and self.shedding[index]:
-            cost += np.float32(self.shedding[index]) * table.shed
+        if self.shed and self.shedding[index]:
+            cost += np.float32(self.shedding[index]) * (table.shed - table.shed[:, :1])
         for price, worsening in zip(self.prices, table.worsening, strict=True):
             if price.any():
                 cost += price[:, None] * worsening
@@ -77,7 +72,7 @@ class Multipliers:
         pairs = list(zip(tables, chosen, strict=True))
         added = np.array([table.worsening[:, self.units, best] for table, best in pairs], float)
         rows = [guard.scope @ row for guard, row in zip(self.guards, added.sum(axis=0), strict=True)]
-        shed = [table.shed[self.units, best].sum(dtype=float) for table, best in pairs if self.loss_rates]
+        shed = [table.shed[self.units, best].sum(dtype=float) for table, best in pairs if self.shed]
         return sum(table.worth[self.units, best].sum(dtype=float) for table, best in pairs), np.concatenate(
             [*rows, shed]
         )

@@ -75,6 +75,12 @@ class FleetObjective:
         margins = {m: ((value(mean | {m: mean[m] + _STEP}) - now) / _STEP).astype(np.float32) for m in mean}
         return {measure: margin for measure, margin in margins.items() if margin.any()}
 
+    def unilateral(self, settings: Settings) -> Callable[[Settings], Float[np.ndarray, " units"]]:
+        """The fleet's gain, up to a constant for each unit, if that unit alone runs another setting than these."""
+        response, alone = self.response, self.response.holding(settings)
+        spillover = response.spillover(settings, self.margins(self.gain, response.shifts(settings, MEAN)), MEAN)
+        return lambda own: (self.gain(alone.shifts(own, MEAN)) + (response.emission(own) @ spillover)[:, 0])[:, 0]
+
     def contribution(
         self, value: Value, settings: Settings, shifts: Shifts, draws: slice
     ) -> Float[np.ndarray, "units draws"]:

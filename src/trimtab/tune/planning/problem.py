@@ -10,7 +10,7 @@ from trimtab.tune.models.dataset import REWARD, Dataset
 from trimtab.tune.models.interface import ALL, Move, Response, Settings
 from trimtab.tune.models.panel.unit_days import unit_days
 from trimtab.tune.planning.allowed import Allowed
-from trimtab.tune.planning.guards import list_guards
+from trimtab.tune.planning.guards import enforced, list_guards
 from trimtab.tune.planning.objective import FleetObjective, spilled
 from trimtab.tune.planning.support import Support
 
@@ -23,6 +23,7 @@ class FirstOrder(NamedTuple):
     gain: Float[np.ndarray, "units options"]  # if one unit alone takes an option
     std: Float[np.ndarray, "units options"]
     total: Float[np.ndarray, "draws options"]  # if all do
+    spillover: Float[np.ndarray, " options"]  # the part of its estimate that units get from each other
     best_gain: float  # if each takes its best open option
     optimism: float  # by how much a draw's own best options look better to it than to the estimate, on average
 
@@ -39,13 +40,12 @@ class PlanProblem:
             FleetObjective(response, data.spec),
         )
         self.all_guards = list(list_guards(self.objective, data.spec))
-        # A guard on a measure that the knobs are not known to move would steer the plan by noise.
-        enforced = "guards" not in data.spec.method.without
-        self.guards = [each for each in self.all_guards if enforced and response.baselines[each.measure].responds]
+        self.guards = [] if "guards" in data.spec.method.without else list(enforced(self.all_guards))
         self._first_order: dict[bytes, FirstOrder] = {}
 
     @cached_property
-    def _alone(self) -> Response:
+    def alone(self) -> Response:
+        """Each unit's response while the others stay as they are."""
         return self.response.holding(self.response.current)
 
     @cached_property
@@ -94,14 +94,15 @@ class PlanProblem:
         parts, best, estimate = [], np.zeros(1), np.zeros(1)
         count = min(len(move.values), len(move.values) * len(current) // _OPTIONS_AT_ONCE + 1)
         for some in (Move(move.knobs, values) for values in np.array_split(move.values, count)):
-            rises = self._alone.rises(current, some, ALL)
+            rises = self.alone.rises(current, some, ALL)
             gains = spilled(self.response, current, some, spillover) + np.zeros_like(rises[REWARD])
+            to_others = gains[:, 1:, 0].sum(axis=0)
             gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
-            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T))
+            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T, to_others))
             for option in (gains * (self.open(some) & (self.excess(some) == 0))[..., None]).swapaxes(0, 1):
                 estimate, best = np.where(option > best, option[:, :1], estimate), np.maximum(option, best)
-        gain, std, total = map(np.hstack, zip(*parts, strict=True))
-        return FirstOrder(gain, std, total, best[:, 0].sum(), (best - estimate)[:, 1:].sum(axis=0).mean())
+        gain, std, total, to_others = map(np.hstack, zip(*parts, strict=True))
+        return FirstOrder(gain, std, total, to_others, best[:, 0].sum(), (best - estimate)[:, 1:].sum(axis=0).mean())
 
 
 class Choice(NamedTuple):

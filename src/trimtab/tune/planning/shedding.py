@@ -2,35 +2,59 @@
 
 A log shows well how many users a cell gives up or draws, and poorly how many of those its neighbours pick up or lose. A
 plan would pay for users that one knob truly sheds with users that another only seems to add. So each knob's net loss
-over the fleet counts towards `served_tolerance`, at the rate that is estimated here, and no knob's net gain does.
+over the fleet counts towards `served_tolerance`, and no knob's net gain does.
+
+What the log leaves open is settled by the distance between sites. Where they are far apart, the users that a cell gives
+up may have no other cell, while those that it draws mostly had one.
 """
 
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.tune.data.places import sparsities
 from trimtab.tune.models.dataset import SERVED
-from trimtab.tune.models.interface import ALL, MEAN
+from trimtab.tune.models.interface import ALL, MEAN, Shifts
 from trimtab.tune.planning.moves import Coordinate
 from trimtab.tune.planning.problem import PlanProblem
 
-_LEAST_PART = 0.5  # of a rate that counts in any case, since all knobs may truly lose users
+# Users that are picked up spread over about a dozen cells, so their sum is that much noisier than the cell's own count.
+_PICK_UP_NOISE = np.sqrt(12)
+_UNSEEN = 0.25  # the part of them that a model misses, since they go to many cells in small numbers
 
 
-def served_margin(problem: PlanProblem) -> Float[np.ndarray, "units 1"]:
-    baseline = problem.objective.baselines[SERVED]
-    return (np.nan_to_num(baseline.value) if baseline.logarithmic else baseline.size)[:, None].astype(np.float32)
+class Shedding:
+    """The weight that each option loses for the fleet, since the log's `origin` or else from now."""
+
+    def __init__(self, problem: PlanProblem, coordinates: list[Coordinate]) -> None:
+        response, baseline, log = problem.response, problem.objective.baselines[SERVED], problem.data.log
+        margin = (np.nan_to_num(baseline.value) if baseline.logarithmic else baseline.size)[:, None].astype(np.float32)
+        sparsity = sparsities(log.facts)[:, None].astype(np.float32)
+        shown, possible = _loss_rates(problem, coordinates, margin)
+        self._rates = [margin * np.maximum(each, sparsity * most) for each, most in zip(shown, possible, strict=True)]
+        self._credit = 1 - sparsity
+        self._so_far = [np.zeros((1, 1), np.float32)] * len(coordinates)
+        if log.origin is not None:
+            alone, knobs = problem.alone, np.arange(log.origin.shape[1])
+            backs = (np.where(np.isin(knobs, each.move.knobs), log.origin, response.current) for each in coordinates)
+            self._so_far = [-alone.shifts(back, MEAN)[SERVED] for back in backs]
+
+    def __call__(self, coordinate: int, rises: Shifts) -> Float[np.ndarray, "units 1+options"]:
+        """To first order, since a cell can draw only the users that are there."""
+        shift = self._so_far[coordinate] + rises[SERVED][..., 0]
+        return -self._rates[coordinate] * np.where(shift > 0, self._credit * shift, shift)
 
 
-def loss_rates(problem: PlanProblem, coordinates: list[Coordinate]) -> list[float]:
-    """For each coordinate, the regression of the fleet's change on the moving unit's own."""
-    response, current, margins = problem.response, problem.response.current, {SERVED: served_margin(problem)}
-    spillover, alone, rates = response.spillover(current, margins, ALL), response.holding(current), []
+def _loss_rates(
+    problem: PlanProblem, coordinates: list[Coordinate], margin: Float[np.ndarray, "units 1"]
+) -> Float[np.ndarray, "2 coordinates"]:
+    """The regression of the fleet's change on the moving unit's own: as much as the log shows, and as it may be."""
+    response, current = problem.response, problem.response.current
+    spillover, alone, rates = response.spillover(current, {SERVED: margin}, ALL), problem.alone, []
     for each in coordinates:
-        own = margins[SERVED] * alone.rises(current, each.move, MEAN)[SERVED][:, 1:, 0] * each.open
-        emitted = response.emission(current, each.move)
-        picked_up = np.tensordot((own[:, None] @ (emitted[:, 1:] - emitted[:, :1]))[:, 0], spillover)
-        lost = 1 + picked_up / max(float((own**2).sum()), 1e-30)
-        rates.append((lost[0], lost[1:].std()))
-    rate, std = np.array(rates).T
-    # The links miss some of the units that pick users up, for all knobs alike. The knob that loses least shows that.
-    return np.maximum(rate - (rate + std).min().clip(0), _LEAST_PART * (rate + std)).clip(0, 1).tolist()
+        drawn = margin[..., None] * alone.rises(current, each.move, ALL)[SERVED][:, 1:]
+        own, emitted = drawn[..., 0] * each.open, response.emission(current, each.move)
+        size = max(float((own**2).sum()), 1e-30)
+        lost = 1 + np.tensordot((own[:, None] @ (emitted[:, 1:] - emitted[:, :1]))[:, 0], spillover) / size
+        std = max(lost[1:].std(), _PICK_UP_NOISE * np.tensordot(own, drawn)[1:].std() / size)
+        rates.append((lost[0] - 2 * std - _UNSEEN, lost[0].clip(0) + std))
+    return np.clip(rates, 0, 1).T.astype(np.float32)

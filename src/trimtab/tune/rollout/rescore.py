@@ -31,7 +31,7 @@ def score_edited(folder: Path, edited: StoredPlan) -> tuple[Plan | None, list[st
 
 
 def _score(folder: Path, edited: StoredPlan) -> Plan:
-    from trimtab.tune.model import load
+    from trimtab.tune.model import WhatIf, load
 
     record, origin = edited.record, edited.record.origin
     if origin is None or not origin.logs or not origin.model:
@@ -44,4 +44,4 @@ def _score(folder: Path, edited: StoredPlan) -> Plan:
     if (log.units, log.end) != (fleet.units, record.end):
         raise InputError("The log's files no longer hold the units and days that it was made from.")
     log = replace(log, current=fleet.current, unobserved=fleet.unobserved).held_for(origin.hold)
-    return model.score_settings(log, record.spec, edited.settings, origin.hold)
+    return WhatIf(model, log, record.spec, origin.hold).score_settings(edited.settings)

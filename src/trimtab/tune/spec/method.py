@@ -13,8 +13,10 @@ Part = Literal[
     "own_response",
     "pairs",
     "neighbours",
+    "mediation",
     "network",
     "steady_counters",
+    "rule",
     "support",
     "guards",
 ]

@@ -11,8 +11,10 @@ from trimtab.tune.models.additive.covariance import Whitener
 from trimtab.tune.models.additive.dictionary import CLASH, CURVE, HOURLY, PAIR, SPILL, STACKED
 from trimtab.tune.models.additive.effect import Effect
 from trimtab.tune.models.additive.fitting import Complexity, MeasureFit, Pilot
+from trimtab.tune.models.additive.sign_flip import responds
 from trimtab.tune.models.blend.calibration import Calibration, HeldOutFold
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
+from trimtab.tune.models.blend.mediation import direct_measure, fit_elasticity
 from trimtab.tune.models.blend.network import GatedNetwork
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
 from trimtab.tune.models.panel.balance import is_balanced
@@ -46,6 +48,7 @@ class Preparation:
     network: GatedNetwork | None
     fold: Int[np.ndarray, " days"]
     notes: list[str]
+    elasticity: float = 0.0
 
 
 def _recipe(data: Dataset) -> tuple[PanelRecipe, int]:
@@ -147,6 +150,18 @@ def prepare(data: Dataset) -> Preparation:
     pilots = dict(
         zip(fits, side_by_side(MeasureFit.pilot, list(fits.values()), data.executor, _MOST_AT_ONCE), strict=True)
     )
+    elasticity = 0.0
+    if (
+        panel.links
+        and SERVED in fits
+        and responds(pilots[SERVED].p_value, method)
+        and "mediation" not in method.without
+    ):
+        elasticity = fit_elasticity(fits[REWARD], pilots[REWARD], pilots[SERVED], data.spec.reward.sign)
+    if elasticity:
+        whole, direct = pilots[REWARD], direct_measure(fits[REWARD].measure, fits[SERVED].measure, elasticity)
+        fits[REWARD] = replace(fits[REWARD], measure=direct)
+        pilots[REWARD] = replace(fits[REWARD].pilot(), p_value=whole.p_value, knob_p_values=whole.knob_p_values)
     fold, network = (np.random.default_rng(data.seed).permutation(panel.block.max() + 1) % FOLDS)[panel.block], None
     wanted = "network" in method.families and "network" not in method.without and not recipe.cross_sectional
     if wanted and pilots[REWARD].promising and len(days) >= _DAYS_FOR_NETWORK:
@@ -159,7 +174,9 @@ def prepare(data: Dataset) -> Preparation:
             complexity = replace(fit.complexity, term_kinds=fit.complexity.term_kinds | {STACKED})
             fits[measure] = replace(fit, panel=fit.panel.with_stacked(values), complexity=complexity)
     notes = _notes(data.spec, panel, varied, ruled)
-    return Preparation(recipe, np.setdiff1d(varied, list(ruled)).astype(int), hold, fits, pilots, network, fold, notes)
+    return Preparation(
+        recipe, np.setdiff1d(varied, list(ruled)).astype(int), hold, fits, pilots, network, fold, notes, elasticity
+    )
 
 
 def _fit_effect(task: tuple[MeasureFit, Pilot, np.ndarray | None]) -> Any:

@@ -29,6 +29,7 @@ class Blend:
     network: GatedNetwork | None
     varied: Int[np.ndarray, " varied"]  # the knobs whose effect the log can show
     calibration: Calibration  # of the reward
+    elasticity: float  # of the reward to its weight. The reward's effect, network and calibration are of the rest
     usual_hold: float
     notes: list[str]
 
@@ -45,6 +46,7 @@ class Blend:
             prepared.network,
             prepared.varied,
             calibration,
+            prepared.elasticity,
             prepared.usual_hold,
             prepared.notes,
         )
@@ -56,6 +58,7 @@ class Blend:
     def held_out(self, data: Dataset) -> HeldOut:
         reward = self.effects[REWARD] if self.effects else None
         name = f"{'log of' if reward and reward.link.logarithmic else 'scaled'} {data.spec.reward.name}"
+        name += f" at equal {data.spec.reward.weight}" * bool(self.elasticity)
         return HeldOut(
             f"{name}, less {'the fleet' if self.recipe.cross_sectional else 'the unit'}'s mean",
             *self.calibration.points,
@@ -65,6 +68,6 @@ class Blend:
         if not self.effects:
             return _TOO_FEW_CHANGES + _UNBALANCED * self.recipe.cross_sectional
         panel, hold = self.recipe.lay_out(data), hold_seconds or self.usual_hold
-        response = BlendResponse(data, panel, self.effects, self.network, self.calibration, self.varied, hold)
+        response = BlendResponse(self, data, panel, hold)
         response.notes += self.notes
         return response

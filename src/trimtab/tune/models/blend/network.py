@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from trimtab.tune.models.panel.panel import Panel
 
 Heard = Float[np.ndarray, "rows kinds members messages"]
+Added = Float[np.ndarray, "members rows 2*width"] | None  # to the first layer, by what was heard
 NO_MOVE = np.empty(0, int)
 _ROWS_AT_ONCE = 1024  # so that a layer's values stay in the processor's cache
 
@@ -79,7 +80,7 @@ class GatedNetwork:
         inside = np.isin(self.inputs, moved)
         return columns[:, self.inputs] * ~inside, options[:, self.inputs] * inside
 
-    def _first_layer(self, heard: Heard) -> Float[np.ndarray, "members rows 2*width"] | None:
+    def hear(self, heard: Heard) -> Added:
         return (
             None
             if self.by_heard is None
@@ -94,17 +95,15 @@ class GatedNetwork:
         return self.sender.on_steps(*self._split(columns, moved, options), context[:, self.facts])
 
     def predict(
-        self, columns: np.ndarray, context: np.ndarray, heard: Heard, moved: np.ndarray, options: np.ndarray
+        self, columns: np.ndarray, context: np.ndarray, added: Added, moved: np.ndarray, options: np.ndarray
     ) -> Float[np.ndarray, "rows options members measures"]:
-        return self.receiver.on_steps(
-            *self._split(columns, moved, options), context[:, self.facts], self._first_layer(heard)
-        )
+        return self.receiver.on_steps(*self._split(columns, moved, options), context[:, self.facts], added)
 
     def on_days(self, panel: Panel) -> Float[np.ndarray, "days members measures"]:
         columns, context = panel.columns, panel.context[panel.days.unit]
         sent = self.send(columns, context, NO_MOVE, columns[:1])[:, 0]
         heard = panel.heard(sent.reshape(len(sent), -1)).reshape(len(sent), len(panel.links), *sent.shape[1:])
-        return self.predict(columns, context, heard, NO_MOVE, columns[:1])[:, 0]
+        return self.predict(columns, context, self.hear(heard), NO_MOVE, columns[:1])[:, 0]
 
     def gradient(
         self, columns: np.ndarray, context: np.ndarray, heard: Heard, weights: Float[np.ndarray, "rows measures"]
@@ -115,7 +114,7 @@ class GatedNetwork:
         """
         if self.by_heard is None:
             return heard
-        facts, hidden, added, saved = context[:, self.facts], columns[:, self.inputs], self._first_layer(heard), []
+        facts, hidden, added, saved = context[:, self.facts], columns[:, self.inputs], self.hear(heard), []
         for layer in self.receiver.layers:
             level, gate = np.split(hidden @ layer.by_input + facts @ layer.by_context + added, 2, axis=2)
             gate, added = np.tanh(gate), np.zeros(1, np.float32)

@@ -2,7 +2,7 @@
 
 from copy import copy
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,8 +12,8 @@ from trimtab.tune.models.additive.effect import DRAWS, Effect
 from trimtab.tune.models.additive.polynomial import rise
 from trimtab.tune.models.additive.sign_flip import discoveries, responds
 from trimtab.tune.models.additive.unit_effects import UnitEffects
-from trimtab.tune.models.blend.calibration import Calibration
-from trimtab.tune.models.blend.network import NO_MOVE, GatedNetwork, Heard
+from trimtab.tune.models.blend.mediation import direct_measure, mediated
+from trimtab.tune.models.blend.network import NO_MOVE, Added, Heard
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
 from trimtab.tune.models.interface import ALL, MEAN, Baseline, Margins, Move, Response, Settings, Shifts, even_normals
 from trimtab.tune.models.panel.columns import RHYTHM
@@ -21,6 +21,9 @@ from trimtab.tune.models.panel.graph import NEXT, SECOND
 from trimtab.tune.models.panel.outcome import ScoredMeasure
 from trimtab.tune.models.panel.panel import Panel
 from trimtab.tune.models.panel.unit_days import DAY, group_mean, rhythm_at
+
+if TYPE_CHECKING:
+    from trimtab.tune.models.blend.model import Blend
 
 _MOMENTS = 48  # that stand for the time of a hold
 _WHOLE_DAY = 0.9 * DAY
@@ -33,19 +36,12 @@ _CROSS_SECTIONAL = (
 class _Inputs(NamedTuple):
     columns: Float[np.ndarray, "units columns"]
     heard: Heard
+    added: Added  # what the network makes of that
 
 
 class BlendResponse(Response):
-    def __init__(
-        self,
-        data: Dataset,
-        panel: Panel,
-        effects: list[Effect | None],
-        network: GatedNetwork | None,
-        calibration: Calibration,
-        varied: np.ndarray,
-        hold: float,
-    ) -> None:
+    def __init__(self, model: "Blend", data: Dataset, panel: Panel, hold: float) -> None:
+        effects, network, varied = model.effects, model.network, model.varied
         log, method, days = data.log, data.spec.method, panel.days
         self.current, self.layout, self.context, self._graph = log.current, panel.layout, panel.context, panel.links
         self.identified, self.network = not panel.cross_sectional, network
@@ -54,26 +50,32 @@ class BlendResponse(Response):
         moments = log.end + log.utc_offset + hold * (np.arange(_MOMENTS) + 0.5) / _MOMENTS
         self._rhythm = rhythm_at(moments)[:, :2].mean(axis=0) * (hold < _WHOLE_DAY)
         self._held: _Inputs | None = None
-        self._calibration = calibration
+        self._calibration, self._elasticity = model.calibration, model.elasticity
 
         moved = {m: effect for m, effect in enumerate(effects) if effect and responds(effect.p_value, method)}
         # Neighbours pass users round. Even where the log is too thin to prove that, a plan must not win by it.
-        believed = moved.keys() | ({SERVED} if panel.links and REWARD in moved else set())
+        believed = moved.keys() | ({SERVED} if self._elasticity or (panel.links and REWARD in moved) else set())
         used = {m: effect for m, effect in enumerate(effects) if effect and (m != SERVED or m in believed)}
         learned = network.on_days(panel).mean(axis=1) if network else np.empty(0)
+        scored = {m: ScoredMeasure.of(days, m, len(log.units), effect.link) for m, effect in used.items()}
+        if self._elasticity:
+            scored[REWARD] = direct_measure(scored[REWARD], scored[SERVED], self._elasticity)
         tasks = []
         for m, effect in used.items():
             effect = effect if m in believed else effect.with_unseen_slopes(self.layout.lines, data.seed + m)
-            tasks.append((m, effect, learned[:, self._output[m]] if m in self._output else None))
+            tasks.append((m, effect, scored[m], learned[:, self._output[m]] if m in self._output else None))
         adapted = side_by_side(partial(_adapt, panel, log.current, data.seed), tasks, data.executor)
         self.effects = dict(zip(used, adapted, strict=True))
-        self._current = self._own_columns(log.current)
+        self._current = self.layout.encode(log.current, "F")
+        self._current[:, self.layout.role == RHYTHM] = self._rhythm
+        self._encoded = log.current.copy(), self._current.copy(order="F")
         self._before = self._scores(log.current, ALL)
 
         weight = np.nan_to_num(group_mean(days.weight, days.unit, len(log.units), days.length))
         self.baselines = {}
+        levels = mediated({m: each.level + self._before[m][:, 0] for m, each in self.effects.items()}, self._elasticity)
         for m, each in self.effects.items():
-            value = each.effect.link.from_model(each.level + self._before[m][:, 0], each.size)
+            value = each.effect.link.from_model(levels[m], each.size)
             self.baselines[m] = Baseline(value, weight[:, m], each.effect.link.logarithmic, each.size, m in believed)
         self.movable = np.zeros(len(self.layout.bases), bool)
         for effect in moved.values() if REWARD in moved else ():
@@ -94,9 +96,12 @@ class BlendResponse(Response):
         return notes
 
     def _own_columns(self, settings: Settings) -> Float[np.ndarray, "units columns"]:
-        columns = self.layout.encode(settings, "F")
-        columns[:, self.layout.role == RHYTHM] = self._rhythm
-        return columns
+        """Most calls differ from the last in a knob or two, so only those are encoded."""
+        last, columns = self._encoded
+        for knob in np.flatnonzero((settings != last).any(axis=0)).tolist():
+            last[:, knob] = settings[:, knob]
+            columns[:, self.layout.own(knob)] = self.layout.bases[knob](settings[:, knob])
+        return columns.copy(order="F")
 
     def _sent(self, columns: np.ndarray, moved: np.ndarray, options: np.ndarray) -> np.ndarray:
         if self.network is None:
@@ -112,15 +117,16 @@ class BlendResponse(Response):
         columns, near = self._own_columns(settings), self.layout.all_near
         if self._held is not None:
             columns[:, near] = self._held.columns[:, near]
-            return _Inputs(columns, self._held.heard)
+            return self._held._replace(columns=columns)
         columns[:, near] = self._over_links(columns[:, self.layout.broad]).reshape(len(columns), -1)
-        return _Inputs(columns, self._over_links(self._sent(columns, NO_MOVE, columns[:1])[:, 0]))
+        heard = self._over_links(self._sent(columns, NO_MOVE, columns[:1])[:, 0])
+        return _Inputs(columns, heard, self.network.hear(heard) if self.network else None)
 
     def _learned(self, inputs: _Inputs, moved: np.ndarray = NO_MOVE, options: np.ndarray | None = None) -> np.ndarray:
         options = inputs.columns[:1] if options is None else options
         if self.network is None:
             return np.zeros((len(inputs.columns), len(options), 1, 0), np.float32)
-        return self.network.predict(inputs.columns, self.context, inputs.heard, moved, options)
+        return self.network.predict(inputs.columns, self.context, inputs.added, moved, options)
 
     def _stacked(self, measure: int, learned: np.ndarray, draws: slice) -> np.ndarray | int:
         """The network's part of a measure's score, as [units, options, draws]."""
@@ -144,13 +150,15 @@ class BlendResponse(Response):
         changed = ((settings != self.current) & ~np.isnan(self.current)).any(axis=1)
         if not changed.any() and self._held is None:
             return {m: np.zeros_like(before[:, draws]) for m, before in self._before.items()}
-        return {
+        shifts = {
             m: score - self._before[m][:, draws] - (self.effects[m].setting_effect * changed)[:, None]
             for m, score in self._scores(settings, draws).items()
         }
+        return mediated(shifts, self._elasticity)
 
     def calibrated(self, shifts: Shifts) -> Shifts:
-        return shifts | {REWARD: self._calibration(shifts[REWARD], self._over_links(shifts[REWARD]))}
+        direct = mediated(shifts, -self._elasticity)[REWARD]
+        return mediated(shifts | {REWARD: self._calibration(direct, self._over_links(direct))}, self._elasticity)
 
     def _options(self, columns: np.ndarray, move: Move) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`columns` with the move's knobs at their current values, the columns that it moves, and its options."""
@@ -166,7 +174,7 @@ class BlendResponse(Response):
         for m, each in self.effects.items():
             pairs, weights = each.coefficients(back, moved, draws)
             rises[m] = rise(weights, pairs, options, back) + self._stacked(m, learned, draws)
-        return rises
+        return mediated(rises, self._elasticity)
 
     def holding(self, settings: Settings) -> Response:
         if not self._graph:
@@ -196,7 +204,9 @@ class BlendResponse(Response):
     ) -> Float[np.ndarray, "units channels draws"]:
         if not self._graph:
             return super().spillover(settings, margins, draws)
-        layout, (columns, heard), units = self.layout, self._inputs(settings), len(settings)
+        if self._elasticity and REWARD in margins:
+            margins = margins | {SERVED: margins.get(SERVED, 0) + self._elasticity * margins[REWARD]}
+        layout, (columns, heard, _), units = self.layout, self._inputs(settings), len(settings)
         broad = np.zeros((len(layout.broad), *self._before[REWARD][:, draws].shape), np.float32)
         for kind, link in enumerate(self._graph):
             for m, margin in margins.items():
@@ -215,9 +225,10 @@ class BlendResponse(Response):
         return np.hstack([broad.swapaxes(0, 1), np.asarray(felt)[..., None] * own_member])
 
 
-def _adapt(panel: Panel, current: Settings, seed: int, task: tuple[int, Effect, np.ndarray | None]) -> UnitEffects:
-    measure, effect, learned = task
-    scored = ScoredMeasure.of(panel.days, measure, len(current), effect.link)
+def _adapt(
+    panel: Panel, current: Settings, seed: int, task: tuple[int, Effect, ScoredMeasure, np.ndarray | None]
+) -> UnitEffects:
+    measure, effect, scored, learned = task
     return UnitEffects(
         effect, panel if learned is None else panel.with_stacked(learned), scored, current, seed + measure
     )

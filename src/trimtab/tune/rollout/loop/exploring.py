@@ -6,12 +6,14 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from trimtab.tune.data.log import Neighbours
+from trimtab.tune.data.log import Log
+from trimtab.tune.data.places import sparsities
 from trimtab.tune.evaluation.trials.arms import cluster
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.planning.results import Curve
 from trimtab.tune.rollout.loop.monitor import Measurement
 from trimtab.tune.rollout.perturbations import draw_night, menus
+from trimtab.tune.spec.schema import Spec
 
 STEP = 0.15  # of a knob's range
 _USUAL_COST = 0.01  # of a unit's reward, for one such step in a knob that matters
@@ -21,6 +23,7 @@ _CUSHION = 0.08
 _HALVING_DAYS, _HALVING_TRIES = 12, 500  # exploring has halved after this many days, and this many tries of each knob
 _LEAST_PART = 0.05  # of it goes on for ever, as networks change
 _EVEN_PART = 0.3  # of it ignores the model, which may be wrong about what matters
+_LEAST_BOLD = 0.2  # of it is left where sites are far apart, as there a random step loses users
 _MOST_CHANCE = 0.67  # that one knob moves: as often down, and up, as not
 _MANY_KNOBS = 12  # the moves are set for this many; with fewer, each has more at stake
 _AREA, _FEWEST_AREAS = 40, 4  # units in an area; with fewer areas, an area's move looks like a good or a bad day
@@ -37,7 +40,7 @@ def moves_per_unit(measured: Measurement, days: int, tries: float) -> float:
 
 
 def explore_around(
-    centred: Allowed, neighbours: Neighbours | None, curves: Sequence[Curve], moves: float, rng: np.random.Generator
+    centred: Allowed, log: Log, spec: Spec, curves: Sequence[Curve], moves: float, rng: np.random.Generator
 ) -> Float[np.ndarray, "units knobs"]:
     """Settings near the current ones of `centred`. A step's chance follows its expected improvement."""
     centre, free = centred.current, ~centred.pinned
@@ -53,10 +56,13 @@ def explore_around(
         even.append(odds[number][:, 1:] / np.fmax(1, -gain / _USUAL_COST) ** 2)
     total_worth, total_even = (sum(each.sum() for each in kind) or 1.0 for kind in (worth, [o[:, 1:] for o in odds]))
     budget = moves * free.sum() * min(1, np.sqrt(len(options) / _MANY_KNOBS))
-    area = cluster(np.arange(len(centre)), neighbours, max(1, len(centre) // _AREA))
+    area = cluster(np.arange(len(centre)), log.neighbours, max(1, len(centre) // _AREA))
     luck, areas = rng.random((len(options), len(centre))), area.max() + 1
+    guarded = log.neighbours is not None and spec.reward.weight and spec.served_tolerance < 1
+    boldness = np.maximum(1 - sparsities(log.facts), _LEAST_BOLD)[:, None] if guarded else 1
     for number in range(len(options)):
         chances = budget * ((1 - _EVEN_PART) * worth[number] / total_worth + _EVEN_PART * even[number] / total_even)
+        chances *= boldness
         chances /= np.maximum(1, chances.sum(axis=1, keepdims=True) / _MOST_CHANCE)
         odds[number] = np.column_stack([1 - chances.sum(axis=1), chances])
         if areas >= _FEWEST_AREAS and rng.random() < _BY_AREA:

@@ -17,6 +17,7 @@ _MEMORY = 14, 28  # days of log that are read: two to four of each weekday, and 
 _ENOUGH = 40_000  # days of units that take part; more would add to a night's time, and little to its plan
 _GROWTH = 0.2  # of the loop's days: a new fit waits for this many more, so the mean work of a night does not grow
 _LONGEST_WAIT = 7 * DAY
+_PLANS_PART = 2 / 3  # of served_tolerance. Exploring loses some users too
 
 
 def memory(state: LoopState | None) -> int:
@@ -34,15 +35,17 @@ def learn(state: LoopState, centred: Log, spec: Spec, guards: list[GuardCheck], 
     if "families" not in spec.method.model_fields_set:
         # Many small steps get as far with the additive model alone, in a quarter of the time.
         limits = limits.model_copy(update={"method": spec.method.model_copy(update={"families": ("additive",)})})
-    proposal = run(centred, limits, seed=state.seed, executor=executor)[1].proposal
+    proposal = run(replace(centred, origin=state.start), limits, seed=state.seed, executor=executor)[1].proposal
+    curves = [{name: np.asarray(each).tolist() for name, each in vars(curve).items()} for curve in proposal.curves]
+    state = replace(state, curves=curves, learned_at=centred.end)
+    if centred.end - state.baseline_end < _LONGEST_WAIT and not all(rail.resolved for rail in proposal.guardrails):
+        return state  # a few more days may show what the plan would do to a guardrail
     changes = {rail.name: rail.change.value for rail in proposal.guardrails}
     return replace(
         state,
         plan=proposal.settings,
         priority=np.where(proposal.gain != 0, proposal.gain, state.priority),
         spent=state.spent - [rail.sign * changes.get(name, 0.0) for name, rail in spec.guardrails.items()],
-        curves=[{name: np.asarray(each).tolist() for name, each in vars(curve).items()} for curve in proposal.curves],
-        learned_at=centred.end,
     )
 
 
@@ -70,5 +73,6 @@ def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) 
         else rail
         for (name, rail), used in zip(spec.guardrails.items(), spent, strict=True)
     }
-    served = left(spec.served_tolerance, seen.get(SERVED, 0)) if spec.served_tolerance < 1 else 1
+    # The weight served is too noisy to follow by measurement alone, so each model also judges the way from the start.
+    served = left(_PLANS_PART * spec.served_tolerance, seen.get(SERVED, 0)) if spec.served_tolerance < 1 else 1
     return spec.model_copy(update={"guardrails": rails, "served_tolerance": served, "max_changes": None})
