@@ -125,10 +125,8 @@ def check_length(source: str, groups: list[str], load: Float[np.ndarray, "rows g
     counts = np.count_nonzero(load == load, axis=0)
     if counts.min() < LEAST_DAYS * slots:
         name = groups[counts.argmin()] if groups else ""
-        whose, slip = (
-            f" of group {name!r}" * bool(groups),
-            suggest(name, set(groups) - {name}) * int(counts.min() < slots),
-        )
+        whose = f" of group {name!r}" if groups else ""
+        slip = suggest(name, [other for other in groups if other != name]) if counts.min() < slots else ""
         raise InputError(
             f"{source}: {counts.min():,} usable rows{whose} are less than {LEAST_DAYS} days.{slip} "
             "Give a longer history: eight weeks or more is best."

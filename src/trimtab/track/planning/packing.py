@@ -50,7 +50,7 @@ def plan(
     compiled: bool,
 ) -> Decision:
     packed = np.concatenate([*standing[:3], standing[3:], pack([*contexts, *request], model)], axis=None)
-    packed = np.asarray(arrays.run(_decide, compiled, structure, model, flat, packed))
+    packed = np.ascontiguousarray(arrays.run(_decide, compiled, structure, model, flat, packed))
     rows = np.frombuffer(packed, _decision_type(*request.held.shape[1:]), len(request.free))
     return Decision(*[rows[name] for name in Decision._fields])
 
