@@ -9,7 +9,8 @@ WORLDS = {
     "fleet-lopsided-campaign-300": ["contrasts", "days", "context", "own_response", "steady_counters"],
     "fleet-clashing-habits-300": ["pairs"],
     "drawn-300": ["support", "network"],
-    "cells-habits-300": ["neighbours", "network"],
+    "cells-habits-300": ["neighbours", "network", "mediation", "rule"],
+    "cells-random-300": ["mediation", "rule"],
     "cells-rural-300": ["guards"],
     "lte": ["network", "own_response"],
 }
@@ -18,7 +19,7 @@ SHOWN = ["share", "hurt", "gain", "promised", "served"]
 
 def main():
     parts = [(world, without) for world, names in WORLDS.items() for without in [(), *((name,) for name in names)]]
-    runs = run_many([(world, seed, without) for world, without in parts for seed in range(2)])
+    runs = run_many([(world, seed, without) for world, without in parts for seed in range(10, 12)])
     show(runs.select("world", "without", *SHOWN).group_by("world", "without", maintain_order=True).mean())
 
 

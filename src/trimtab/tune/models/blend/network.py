@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from trimtab.tune.models.panel.panel import Panel
 
 Heard = Float[np.ndarray, "rows kinds members messages"]
-Added = Float[np.ndarray, "members rows 2*width"] | None  # to the first layer, by what was heard
+Added = Float[np.ndarray, "members 2*width rows"] | None  # to the first layer, by what was heard
 NO_MOVE = np.empty(0, int)
 _ROWS_AT_ONCE = 1024  # so that a layer's values stay in the processor's cache
 
@@ -32,23 +32,29 @@ class Perceptron(NamedTuple):
     layers: list[GatedLayer]
     readout: Float[np.ndarray, "members width outputs"]
 
-    def on_steps(self, inputs: np.ndarray, steps: np.ndarray, facts: np.ndarray, heard: Any = None) -> np.ndarray:
-        """At each row's inputs plus each step, as [rows, steps, members, outputs]. `heard` adds to the first layer."""
+    def on_steps(self, inputs: np.ndarray, steps: np.ndarray, facts: np.ndarray, added: Added = None) -> np.ndarray:
+        """At each row's inputs plus each step, as [rows, steps, members, outputs].
+
+        Rows are the last axis meanwhile, so that every operation runs over long stretches of memory.
+        """
         (first, *rest), (members, _, outputs) = self.layers, self.readout.shape
-        result, size = (
-            np.empty((len(inputs), len(steps), members, outputs), np.float32),
-            _ROWS_AT_ONCE // len(steps) + 1,
-        )
-        for member in range(members):
-            start = inputs @ first.by_input[member] + facts @ first.by_context[member]
-            start += 0 if heard is None else heard[member]
-            stepped, biases = steps @ first.by_input[member], [facts @ layer.by_context[member] for layer in rest]
-            for rows in (slice(at, at + size) for at in range(0, len(inputs), size)):
-                hidden = gated(np, start[rows, None] + stepped)
-                for layer, bias in zip(rest, biases, strict=True):
-                    hidden = gated(np, _times(hidden, layer.by_input[member]) + bias[rows, None])
-                result[rows, :, member] = _times(hidden, self.readout[member])
-        return result
+        result, size = np.empty((members, len(steps), outputs, len(inputs)), np.float32), _ROWS_AT_ONCE
+        stepped = (steps @ first.by_input)[..., None]
+        for rows in (slice(at, at + size) for at in range(0, len(inputs), size)):
+            its_facts, its_inputs = np.ascontiguousarray(facts[rows].T), np.ascontiguousarray(inputs[rows].T)
+            for member in range(members):
+                start = first.by_input[member].T @ its_inputs + first.by_context[member].T @ its_facts
+                if added is not None:
+                    start += added[member, :, rows]
+                later = [(each.by_input[member].T, each.by_context[member].T @ its_facts) for each in rest]
+                for step, offset in enumerate(stepped[member]):
+                    hidden = _gate(start + offset)
+                    for matrix, bias in later:
+                        hidden = matrix @ hidden
+                        hidden += bias
+                        hidden = _gate(hidden)
+                    result[member, step, :, rows] = self.readout[member].T @ hidden
+        return result.transpose(3, 1, 0, 2)
 
 
 def gated(xp: ModuleType, both: Any) -> Any:
@@ -56,9 +62,13 @@ def gated(xp: ModuleType, both: Any) -> Any:
     return both[..., :width] * (1 + xp.tanh(both[..., width:]))
 
 
-def _times(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """As one product, which is several times as fast as one for each row."""
-    return (values.reshape(-1, len(matrix)) @ matrix).reshape(*values.shape[:-1], -1)
+def _gate(both: Float[np.ndarray, "2*width rows"]) -> Float[np.ndarray, "width rows"]:
+    """`gated`, in place."""
+    level, gate = both[: len(both) // 2], both[len(both) // 2 :]
+    np.tanh(gate, out=gate)
+    gate += 1
+    gate *= level
+    return gate
 
 
 @dataclass(frozen=True)
@@ -81,11 +91,9 @@ class GatedNetwork:
         return columns[:, self.inputs] * ~inside, options[:, self.inputs] * inside
 
     def hear(self, heard: Heard) -> Added:
-        return (
-            None
-            if self.by_heard is None
-            else heard.transpose(2, 0, 1, 3).reshape(len(self.by_heard), len(heard), -1) @ self.by_heard
-        )
+        if self.by_heard is None:
+            return None
+        return self.by_heard.swapaxes(1, 2) @ heard.transpose(2, 1, 3, 0).reshape(len(self.by_heard), -1, len(heard))
 
     def send(
         self, columns: np.ndarray, context: np.ndarray, moved: np.ndarray, options: np.ndarray
@@ -112,9 +120,9 @@ class GatedNetwork:
 
         Backpropagation is written out, so that a plan from a saved model needs no JAX.
         """
-        if self.by_heard is None:
+        if (added := self.hear(heard)) is None or self.by_heard is None:
             return heard
-        facts, hidden, added, saved = context[:, self.facts], columns[:, self.inputs], self.hear(heard), []
+        facts, hidden, added, saved = context[:, self.facts], columns[:, self.inputs], added.swapaxes(1, 2), []
         for layer in self.receiver.layers:
             level, gate = np.split(hidden @ layer.by_input + facts @ layer.by_context + added, 2, axis=2)
             gate, added = np.tanh(gate), np.zeros(1, np.float32)
