@@ -85,6 +85,17 @@ def _fits(data: Dataset, recipe: PanelRecipe, panel: Panel) -> dict[int, Measure
     return fits
 
 
+def _split_reward(fits: dict[int, MeasureFit], pilots: dict[int, Pilot], spec: Spec) -> float:
+    """The elasticity. The reward's fit and pilot become those of its direct effect, but keep their p-values."""
+    fit, whole = fits[REWARD], pilots[REWARD]
+    if "mediation" in spec.method.without or not responds(pilots[SERVED].p_value, spec.method):
+        return 0.0
+    if elasticity := fit_elasticity(fit, whole, pilots[SERVED], spec.reward.sign):
+        fits[REWARD] = replace(fit, measure=direct_measure(fit.measure, fits[SERVED].measure, elasticity))
+        pilots[REWARD] = replace(fits[REWARD].pilot(), p_value=whole.p_value, knob_p_values=whole.knob_p_values)
+    return elasticity
+
+
 def _contrasts(fits: dict[int, MeasureFit], pilots: dict[int, Pilot], fold: np.ndarray) -> Contrasts:
     reward, pilot = fits[REWARD], pilots[REWARD]
     panel, context, batch = reward.panel, reward.context, reward.batches()[0]
@@ -150,18 +161,7 @@ def prepare(data: Dataset) -> Preparation:
     pilots = dict(
         zip(fits, side_by_side(MeasureFit.pilot, list(fits.values()), data.executor, _MOST_AT_ONCE), strict=True)
     )
-    elasticity = 0.0
-    if (
-        panel.links
-        and SERVED in fits
-        and responds(pilots[SERVED].p_value, method)
-        and "mediation" not in method.without
-    ):
-        elasticity = fit_elasticity(fits[REWARD], pilots[REWARD], pilots[SERVED], data.spec.reward.sign)
-    if elasticity:
-        whole, direct = pilots[REWARD], direct_measure(fits[REWARD].measure, fits[SERVED].measure, elasticity)
-        fits[REWARD] = replace(fits[REWARD], measure=direct)
-        pilots[REWARD] = replace(fits[REWARD].pilot(), p_value=whole.p_value, knob_p_values=whole.knob_p_values)
+    elasticity = _split_reward(fits, pilots, data.spec) if panel.links and SERVED in fits else 0.0
     fold, network = (np.random.default_rng(data.seed).permutation(panel.block.max() + 1) % FOLDS)[panel.block], None
     wanted = "network" in method.families and "network" not in method.without and not recipe.cross_sectional
     if wanted and pilots[REWARD].promising and len(days) >= _DAYS_FOR_NETWORK:

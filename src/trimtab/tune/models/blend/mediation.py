@@ -7,17 +7,20 @@ The split is exact for any elasticity. A good one leaves less in the direct effe
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trimtab.tune.models.additive.covariance import Whitener
-from trimtab.tune.models.additive.fitting import MeasureFit, Pilot
 from trimtab.tune.models.dataset import REWARD, SERVED
 from trimtab.tune.models.interface import Shifts
 from trimtab.tune.models.panel.outcome import ScoredMeasure
 
+if TYPE_CHECKING:
+    from trimtab.tune.models.additive.fitting import MeasureFit, Pilot
 
-def fit_elasticity(fit: MeasureFit, reward: Pilot, served: Pilot, sign: int) -> float:
+
+def fit_elasticity(fit: "MeasureFit", reward: "Pilot", served: "Pilot", sign: int) -> float:
     """Two-stage least squares, with the knobs as instruments. Users can only crowd a unit, at most in proportion."""
     fitted = np.column_stack([each.adjusted - each.residual for each in (reward, served)])
     batch = fit.batches(~np.isnan(fitted).any(axis=1))

@@ -68,7 +68,7 @@ class BlendResponse(Response):
         self.effects = dict(zip(used, adapted, strict=True))
         self._current = self.layout.encode(log.current, "F")
         self._current[:, self.layout.role == RHYTHM] = self._rhythm
-        self._encoded = log.current.copy(), self._current.copy(order="F")
+        self._encoded = log.current, self._current
         self._before = self._scores(log.current, ALL)
 
         weight = np.nan_to_num(group_mean(days.weight, days.unit, len(log.units), days.length))
@@ -98,9 +98,11 @@ class BlendResponse(Response):
     def _own_columns(self, settings: Settings) -> Float[np.ndarray, "units columns"]:
         """Most calls differ from the last in a knob or two, so only those are encoded."""
         last, columns = self._encoded
-        for knob in np.flatnonzero((settings != last).any(axis=0)).tolist():
-            last[:, knob] = settings[:, knob]
-            columns[:, self.layout.own(knob)] = self.layout.bases[knob](settings[:, knob])
+        if knobs := np.flatnonzero((settings != last).any(axis=0)).tolist():
+            columns = columns.copy(order="F")  # another thread may be reading it
+            for knob in knobs:
+                columns[:, self.layout.own(knob)] = self.layout.bases[knob](settings[:, knob])
+            self._encoded = settings.copy(), columns
         return columns.copy(order="F")
 
     def _sent(self, columns: np.ndarray, moved: np.ndarray, options: np.ndarray) -> np.ndarray:

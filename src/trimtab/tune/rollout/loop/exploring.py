@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from trimtab.tune.data.log import Log
 from trimtab.tune.data.places import sparsities
 from trimtab.tune.evaluation.trials.arms import cluster
+from trimtab.tune.models.panel.graph import Graph
 from trimtab.tune.planning.allowed import Allowed
 from trimtab.tune.planning.results import Curve
 from trimtab.tune.rollout.loop.monitor import Measurement
@@ -58,7 +59,7 @@ def explore_around(
     budget = moves * free.sum() * min(1, np.sqrt(len(options) / _MANY_KNOBS))
     area = cluster(np.arange(len(centre)), log.neighbours, max(1, len(centre) // _AREA))
     luck, areas = rng.random((len(options), len(centre))), area.max() + 1
-    guarded = log.neighbours is not None and spec.reward.weight and spec.served_tolerance < 1
+    guarded = spec.reward.weight and spec.served_tolerance < 1 and Graph.fit(log, spec.static)
     boldness = np.maximum(1 - sparsities(log.facts), _LEAST_BOLD)[:, None] if guarded else 1
     for number in range(len(options)):
         chances = budget * ((1 - _EVEN_PART) * worth[number] / total_worth + _EVEN_PART * even[number] / total_even)
