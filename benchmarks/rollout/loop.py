@@ -1,6 +1,7 @@
 """`tune step` for 32 nights on cells that never changed, against the simulator's truth.
 
-python -m benchmarks.rollout.loop [--cells 300] [--nights 32] [--share 1] [--trace] SEED... [--timed NIGHT...]
+python -m benchmarks.rollout.loop [--cells 300] [--nights 32] [--share 1] [--terrain urban] [--trace] SEED...
+    [--timed NIGHT...]
 """
 
 import argparse
@@ -39,18 +40,19 @@ def main():
     parser.add_argument("--days", type=int, default=3, help="of log before the first night")
     parser.add_argument("--nights", type=int, default=32)
     parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--terrain", default="urban")
     parser.add_argument("--timed", type=int, nargs="*", default=(), help="nights on which to time `tune run` too")
     parser.add_argument("--trace", action="store_true")
     args = parser.parse_args()
     print(
-        "| Cells | Seed | Best known | Mean share | Last eight | Worst day | Worst drop rate | Changes a night "
-        "| Nights not stepped | Seconds a night |"
+        "| Cells | Seed | Best known | Mean share | Last eight | Worst day | Worst drop rate | Fewest users "
+        "| Changes a night | Nights not stepped | Seconds a night |"
     )
     for seed in args.seeds:
-        first = cells.simulate(args.cells, args.days, "fixed", seed)
+        first = cells.simulate(args.cells, args.days, "fixed", seed, args.terrain)
         best, rows = first.score(first.best_plan()).gain, []
         for summary, true, took in nights(first, args.nights, args.share, args.timed):
-            rows.append((true.gain, true.guardrail, summary["changes"], summary["action"] != "step", took))
+            rows.append((true.gain, true.guardrail, true.served, summary["changes"], summary["action"] != "step", took))
             if args.trace:
                 print(
                     f"{summary['night']:2} {summary['action']} true {true.gain:+.1%} ({true.gain / best:.2f}), "
@@ -58,10 +60,11 @@ def main():
                     f"{summary['changes']} changes, {took:.1f} s {summary['reason']}",
                     flush=True,
                 )
-        gain, drops, changes, idle, took = np.array(rows).T
+        gain, drops, served, changes, idle, took = np.array(rows).T
         print(
             f"| {args.cells:,} | {seed} | {best:+.1%} | {gain.mean() / best:.2f} | {gain[-8:].mean() / best:.2f} | "
-            f"{gain.min():+.1%} | {drops.max():+.1%} | {changes.mean():,.0f} | {idle.sum():.0f} | {took.mean():.1f} |",
+            f"{gain.min():+.1%} | {drops.max():+.1%} | {served.min():+.1%} | "
+            f"{changes.mean():,.0f} | {idle.sum():.0f} | {took.mean():.1f} |",
             flush=True,
         )
 

@@ -13,8 +13,8 @@ POLICIES = ("random", "habits", "campaign", "rare")
 GROUPS = {
     "drawn": [("drawn-1000", seed) for seed in range(20)] + [("drawn-300", seed) for seed in range(20, 40)],
     "referee": [(form, seed) for form in ("smooth", "rough") for seed in range(2)],
-    "large": [("cells-random-2945", 0), ("cells-habits-2945", 7)],
-    "cells": [(f"cells-{policy}-300", seed) for policy in (*POLICIES, "rural") for seed in range(2)],
+    "large": [("cells-random-2945", 0), ("cells-habits-2945", 7), ("cells-random-2945", 10), ("cells-habits-2945", 10)],
+    "cells": [(f"cells-{policy}-300", seed) for policy in (*POLICIES, "rural") for seed in (10, 11)],
     "crrm": [("crrm-random", seed) for seed in range(4)],
     "sweeps": [("lte", seed) for seed in range(10)] + [("x264", seed) for seed in range(3)],
     "nothing": [(f"fleet-none-{policy}-100", seed) for policy in POLICIES for seed in range(25)]

@@ -125,7 +125,10 @@ def _ascend(problem: PlanProblem, coordinates: list[Coordinate]) -> tuple[Settin
     coupling = [guard for guard in problem.guards if not guard.separable]
     penalties = [Penalty(guard) for guard in problem.guards if guard.separable]
     multipliers = Multipliers(problem, coupling, coordinates)
-    values = [objective.gain, *(guard.worsening for guard in coupling)]
+    values = [
+        objective.gain if response.links is None else objective.loss_averse_gain,
+        *(guard.worsening for guard in coupling),
+    ]
     costs, units = [_cost(problem, each, start) for each in coordinates], np.arange(len(start))
     coupled = len(coordinates) > 1 or response.links is not None  # otherwise what an option does never changes
     settings, chosen, spillover = start.copy(), follow_rule(problem, coordinates, start), None

@@ -14,6 +14,8 @@ TINY = 1e-300
 _STEP = 1e-4  # of a score, for a derivative
 # A unit that has collapsed can gain, and that gain is given as a part of this much of its usual size.
 _LEAST_BASELINE = 0.05
+# A loss counts this many times more, and a gain within a unit's usual error may turn out to be one.
+_LOSS_AVERSION, _NEARLY_LOSS = 3, 0.04
 
 
 class FleetObjective:
@@ -57,6 +59,12 @@ class FleetObjective:
     def own_gain(self, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
         """The relative improvement of each unit's own reward."""
         return self.sign[REWARD] * self.change(REWARD, shifts) / self.own_size[:, None]
+
+    def loss_averse_gain(self, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
+        """With a unit's own loss counted several times. Many plans gain about as much, and this picks a gentle one."""
+        own = self.own_gain(shifts)
+        loss = (np.sqrt(own**2 + _NEARLY_LOSS**2) - _NEARLY_LOSS - own) / 2
+        return self.gain(shifts) - _LOSS_AVERSION * self.baseline_reward[:, None] * loss
 
     def total(self, measure: int) -> float:
         """The size of today's weighted total."""

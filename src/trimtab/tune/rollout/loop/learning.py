@@ -17,7 +17,7 @@ _MEMORY = 14, 28  # days of log that are read: two to four of each weekday, and 
 _ENOUGH = 40_000  # days of units that take part; more would add to a night's time, and little to its plan
 _GROWTH = 0.2  # of the loop's days: a new fit waits for this many more, so the mean work of a night does not grow
 _LONGEST_WAIT = 7 * DAY
-_PLANS_PART = 2 / 3  # of served_tolerance. Exploring loses some users too
+_PLANS_PART = 2 / 3  # of each tolerance, since exploring costs something too
 
 
 def memory(state: LoopState | None) -> int:
@@ -65,7 +65,7 @@ def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) 
     seen = {each.name: np.nan_to_num(each.worsening - (each.at_worst - each.worsening) / 2) for each in guards}
 
     def left(tolerance: float, used: float) -> float:
-        return float(np.clip(tolerance - used, 0, tolerance))
+        return float(np.clip(_PLANS_PART * tolerance - used, 0, _PLANS_PART * tolerance))
 
     rails = {
         name: rail.model_copy(update={"tolerance": left(rail.tolerance, max(used, seen.get(name, 0)))})
@@ -74,5 +74,5 @@ def _with_what_is_left(spec: Spec, spent: np.ndarray, guards: list[GuardCheck]) 
         for (name, rail), used in zip(spec.guardrails.items(), spent, strict=True)
     }
     # The weight served is too noisy to follow by measurement alone, so each model also judges the way from the start.
-    served = left(_PLANS_PART * spec.served_tolerance, seen.get(SERVED, 0)) if spec.served_tolerance < 1 else 1
+    served = left(spec.served_tolerance, seen.get(SERVED, 0)) if spec.served_tolerance < 1 else 1
     return spec.model_copy(update={"guardrails": rails, "served_tolerance": served, "max_changes": None})
