@@ -60,6 +60,7 @@ def list_coordinates(problem: PlanProblem, histograms: list[Histogram]) -> list[
     knobs = np.flatnonzero(problem.response.movable)
     values = [_values(int(knob), spec, histograms[knob].values) for knob in knobs]
     listable = all(allowed.shared[knob] is None and space.levels[knob] is not None for knob in knobs)
+    listable &= problem.response.links is None  # with neighbours, each knob's loss of users is guarded apart
     if not len(knobs):
         found = []
     elif space.profiles is not None:

@@ -20,6 +20,7 @@ from trimtab.tune.planning.problem import PlanProblem
 # Users that are picked up spread over about a dozen cells, so their sum is that much noisier than the cell's own count.
 _PICK_UP_NOISE = np.sqrt(12)
 _OPTIONS = 4  # of a coordinate, which are enough for its one rate
+_MOST_RATE = 2  # over 1, since a short log also shrinks what the unit itself is predicted to give up
 _UNSEEN = 0.25  # the part of them that a model misses, since they go to many cells in small numbers
 
 
@@ -55,9 +56,9 @@ def _loss_rates(
         some = np.unique(np.linspace(0, len(each.move.values) - 1, _OPTIONS).round().astype(int))
         move = each.move._replace(values=each.move.values[some])
         drawn = margin[..., None] * alone.rises(current, move, ALL)[SERVED][:, 1:]
-        own, emitted = drawn[..., 0] * each.open[:, some], response.emission(current, move)
+        own, emitted = drawn[..., 0], response.emission(current, move)
         size = max(float((own**2).sum()), 1e-30)
         lost = 1 + np.tensordot((own[:, None] @ (emitted[:, 1:] - emitted[:, :1]))[:, 0], spillover) / size
         std = max(lost[1:].std(), _PICK_UP_NOISE * np.tensordot(own, drawn)[1:].std() / size)
         rates.append((lost[0] - 2 * std - _UNSEEN, lost[0].clip(0) + std))
-    return np.clip(rates, 0, 1).T.astype(np.float32)
+    return np.clip(rates, 0, [1, _MOST_RATE]).T.astype(np.float32)

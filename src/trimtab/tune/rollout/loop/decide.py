@@ -122,7 +122,8 @@ def _step(
     curves = [Curve(**{name: np.array(values) for name, values in curve.items()}) for curve in state.curves]
     around = Allowed(spec, replace(centred, current=state.plan))
     moves = moves_per_unit(measured, days_since(state, log), state.tries)
-    wish = explore_around(around, log, spec, curves, moves, rng)
+    # An area's move can cost the whole fleet a percent, so it waits for a plan that pays for it.
+    wish = explore_around(around, log, spec, curves, moves, bool(differs(state.plan, state.start).any()), rng)
     # Under max_changes, the units that are behind their plan go first, and the rest by lot.
     behind = np.maximum(state.priority, 0) * differs(state.plan, log.current).any(axis=1)
     ordered = allowed.finish(wish, behind + 1e-3 * rng.random(len(wish)))

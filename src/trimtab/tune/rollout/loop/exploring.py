@@ -41,7 +41,13 @@ def moves_per_unit(measured: Measurement, days: int, tries: float) -> float:
 
 
 def explore_around(
-    centred: Allowed, log: Log, spec: Spec, curves: Sequence[Curve], moves: float, rng: np.random.Generator
+    centred: Allowed,
+    log: Log,
+    spec: Spec,
+    curves: Sequence[Curve],
+    moves: float,
+    by_area: bool,
+    rng: np.random.Generator,
 ) -> Float[np.ndarray, "units knobs"]:
     """Settings near the current ones of `centred`. A step's chance follows its expected improvement."""
     centre, free = centred.current, ~centred.pinned
@@ -66,7 +72,7 @@ def explore_around(
         chances *= boldness
         chances /= np.maximum(1, chances.sum(axis=1, keepdims=True) / _MOST_CHANCE)
         odds[number] = np.column_stack([1 - chances.sum(axis=1), chances])
-        if areas >= _FEWEST_AREAS and rng.random() < _BY_AREA:
+        if by_area and areas >= _FEWEST_AREAS and rng.random() < _BY_AREA:
             luck[number] = ((rng.permutation(areas) + rng.random()) / areas)[area]
     return draw_night(centred, centre, options, odds, np.full(centre.shape[1], np.inf), rng, luck)[0]
 
