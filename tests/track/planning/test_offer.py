@@ -12,7 +12,7 @@ def test_the_firm_reduction_can_be_kept_and_nothing_is_recorded(tmp_path, cli):
     homes.play(tracker, 30, evening_cut)
     offer = tracker.forecast(homes.periods())
     assert (offer["firm_reduction"].to_numpy() <= homes.effect()).all()
-    assert offer["firm_reduction"].filter(EVENING).sum() > 0.6 * homes.effect()[EVENING].sum()
+    assert offer["firm_reduction"].filter(EVENING).sum() > 0.5 * homes.effect()[EVENING].sum()
     assert offer["baseline_low"].lt(homes.unsteered[homes.day]).mean() > 0.8
 
     tracker.save(state := tmp_path / "state")

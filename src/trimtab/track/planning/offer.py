@@ -13,6 +13,8 @@ from trimtab.track.planning.deciding import days_of, extent
 from trimtab.track.planning.packing import look_ahead
 
 FIRM = 1.645  # stds below the expected cut: the one-sided 95% bound
+# The std of one day's response around the usual one, as a part of it. Readings cannot tell that from the load's noise.
+_DAY_TO_DAY = 0.15
 
 
 class Offer(NamedTuple):
@@ -76,9 +78,10 @@ def _offer_day(scratch: Timeline, timeline: Timeline, rows: np.ndarray, in_time:
         )
         share = np.minimum(cap[:, :1], setup.willing)
         room[2] += _one_window(rebate[:, None] * share * budgets.billed_load(records, setup.model.size), known.first)
+    std = np.hypot(ahead.effect_std, _DAY_TO_DAY * ahead.effect)
     cut, rise, firm = (
         _most(gain * (side != 0), cap, usage, room.clip(min=0))
-        for gain in (-ahead.effect, ahead.effect, -ahead.effect - FIRM * ahead.effect_std)
+        for gain in (-ahead.effect, ahead.effect, -ahead.effect - FIRM * std)
     )
     return Offer(*(part[asked] for part in (*ahead[:4], ahead.baseline - cut, ahead.baseline + rise, firm)))
 
