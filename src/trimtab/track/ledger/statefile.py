@@ -73,7 +73,7 @@ class StateFile:
             )
         try:
             address = f"{_uri(self.path)}?mode=rw"
-            with closing(sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)) as database:
+            with closing(sqlite3.connect(address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)) as database:
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 self._check_kind(database)
                 yield database
