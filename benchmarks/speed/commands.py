@@ -124,6 +124,12 @@ def commands(size: Size) -> list[Command]:
             "tune export plan --out changes", lambda: tune.export_changes("plan").write("changes"), ("tune recommend",)
         ),
         Command(
+            f"tune step {learn} --state loop --share 1 --out night",
+            lambda: tune.step(LOG, SPEC, "loop", 1).write("night"),
+            ("simulate cells",),
+            "loop",
+        ),
+        Command(
             "track group meters.parquet --spec spec.toml --out groups",
             lambda: track.group_meters("meters.parquet", "spec.toml").write("groups"),
         ),
