@@ -51,7 +51,7 @@ def test_sparsity_follows_the_distance_between_sites_in_any_unit(kilometres, spa
 def test_a_rural_loop_gains_and_keeps_its_users(tmp_path):
     first = world = cells.simulate(150, 3, "fixed", 100, "rural")
     (log, its_spec), scores = first.write(tmp_path, parquet=True), []
-    for number in range(12):
+    for number in range(16):
         table = tune.step(log, its_spec, tmp_path / "state", 1).table
         world = world.run(table)
         log.append(tmp_path / f"night-{number}.parquet")

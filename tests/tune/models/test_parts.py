@@ -95,7 +95,7 @@ def test_the_network_and_its_gradient_match_a_plain_twin():
             hidden, added = both[:4] * (1 + np.tanh(both[4:])), 0
         return hidden @ receiver.readout[member]
 
-    predicted = network.predict(columns, context, heard, np.array([2, 3]), options)
+    predicted = network.predict(columns, context, network.hear(heard), np.array([2, 3]), options)
     for row, option, member in np.ndindex(predicted.shape[:3]):
         inputs = np.where(np.isin(np.arange(6), [2, 3]), options[option], columns[row])
         expected = plain(row, member, inputs, heard[row, :, member])

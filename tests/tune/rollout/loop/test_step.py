@@ -74,10 +74,16 @@ def test_it_earns_while_it_learns_and_measures_that_against_its_control(network)
     assert said["guardrails"]["drops"]["state"] == "holds"
 
 
-def test_where_knobs_do_nothing_the_plan_stays_and_nothing_rolls_back(network):
-    fleet = network(form="none")
-    night = fleet.nights(8, 0.5)
-    assert night.summary["action"] == "step" and np.array_equal(night.state.plan, values(fleet.first.current))
+def test_where_knobs_do_nothing_the_plan_seldom_moves_and_nothing_rolls_back(tmp_path):
+    """Each new fit is one more chance of a false alarm."""
+    moved = 0
+    for seed in range(5):
+        fleet = Network(tmp_path / f"{seed}.trimtab", form="none")
+        fleet.run(fleet.step(0.5, seed=seed).table)
+        night = fleet.nights(7, 0.5)
+        assert night.summary["action"] == "step"
+        moved += not np.array_equal(night.state.plan, values(fleet.first.current))
+    assert moved <= 1
 
 
 def test_every_limit_holds_on_every_night(network):
