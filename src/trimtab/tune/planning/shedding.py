@@ -21,7 +21,7 @@ from trimtab.tune.planning.problem import PlanProblem
 _PICK_UP_NOISE = np.sqrt(12)
 _OPTIONS = 4  # of a coordinate, which are enough for its one rate
 _MOST_RATE = 2  # over 1, since a short log also shrinks what the unit itself is predicted to give up
-_UNSEEN = 0.25  # the part of them that a model misses, since they go to many cells in small numbers
+_UNSEEN = 0.25  # the part of the picked-up users that a model misses, as they go to many cells in small numbers
 
 
 class Shedding:
