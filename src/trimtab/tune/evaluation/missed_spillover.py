@@ -17,8 +17,9 @@ def missed_parts(draws: int) -> Float[np.ndarray, " 1+draws"]:
     return _STD * even_normals(draws, "spillover")
 
 
-def with_missed_spillover(problem: PlanProblem, settings: Settings, shifts: Shifts) -> Shifts:
+def with_missed_spillover(problem: PlanProblem, settings: Settings, predicted: Shifts, judged: Shifts) -> Shifts:
+    """`judged` with the allowance, where the model's own shifts are `predicted`."""
     if problem.response.links is None:
-        return shifts
-    spillover = problem.response.shifts(settings, MEAN)[REWARD] - problem.alone.shifts(settings, MEAN)[REWARD]
-    return shifts | {REWARD: shifts[REWARD] + spillover * missed_parts(shifts[REWARD].shape[1] - 1)}
+        return judged
+    spillover = predicted[REWARD][:, MEAN] - problem.alone.shifts(settings, MEAN)[REWARD]
+    return judged | {REWARD: judged[REWARD] + spillover * missed_parts(judged[REWARD].shape[1] - 1)}

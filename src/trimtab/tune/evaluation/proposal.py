@@ -32,7 +32,7 @@ class Evaluator:
         gain = objective.contribution(objective.gain, settings, shifts, MEAN)[:, 0] * changed
         parts = by_knob(problem, settings, gain / objective.baseline_reward)
         earned = (objective.baseline_reward @ parts).clip(0)
-        judged = with_missed_spillover(problem, settings, problem.response.calibrated(shifts))
+        judged = with_missed_spillover(problem, settings, shifts, problem.response.calibrated(shifts))
         judged = debiased(problem, judged, changed, self.bias @ earned / (earned.sum() or 1))
         total, outlooks = improvement(problem, REWARD, judged), guardrail_outlooks(problem, judged)
         # Together, the units never claim more than the fleet is promised.

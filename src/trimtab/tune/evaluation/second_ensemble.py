@@ -15,6 +15,7 @@ from trimtab.tune.models.ensemble.grid import KnobGrid
 from trimtab.tune.models.ensemble.model import Ensemble
 from trimtab.tune.models.ensemble.study import Study
 from trimtab.tune.models.interface import ALL
+from trimtab.tune.models.panel.unit_days import group_mean
 from trimtab.tune.planning.gradient.policy import actions, log_bin_volume
 from trimtab.tune.planning.gradient.policy_gradient import log_propensities, logging_policy
 from trimtab.tune.planning.problem import PlanProblem
@@ -44,11 +45,9 @@ def within_units(study: Study) -> Study:
     logged, log, spec = study.logged, study.log, study.spec
     unit, count = study.rows.unit[logged.rows], len(log.units)
     changed = np.bincount(unit[np.unique(sample.runs(study.rows)[logged.rows], return_index=True)[1]], None, count) > 1
-    means = {}
-    for at, column in enumerate([*logged.positions[:, 0].T, *logged.outcomes[:, 0].T]):
-        known = np.bincount(unit, ~np.isnan(column), count) * changed
-        # No column of a user's begins with a space.
-        means[f" mean {at}"] = np.bincount(unit, np.nan_to_num(column), count) / np.where(known, known, np.nan)
+    columns = group_mean(np.hstack([logged.positions[:, 0], logged.outcomes[:, 0]]), unit, count)
+    # No column of a user's begins with a space.
+    means = {f" mean {at}": np.where(changed, column, np.nan) for at, column in enumerate(columns.T)}
     steps = min(spec.method.train_steps, WITHIN_STEPS)
     method = spec.method.model_copy(update={"augment": False, "history": 0, "train_steps": steps})
     spec = spec.model_copy(update={"static": [*spec.static, *means], "method": method})

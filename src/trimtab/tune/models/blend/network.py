@@ -5,8 +5,7 @@ its neighbours' messages over each kind of link.
 """
 
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -57,13 +56,8 @@ class Perceptron(NamedTuple):
         return result.transpose(3, 1, 0, 2)
 
 
-def gated(xp: ModuleType, both: Any) -> Any:
-    width = both.shape[-1] // 2
-    return both[..., :width] * (1 + xp.tanh(both[..., width:]))
-
-
 def _gate(both: Float[np.ndarray, "2*width rows"]) -> Float[np.ndarray, "width rows"]:
-    """`gated`, in place."""
+    """The levels times their gates, in place."""
     level, gate = both[: len(both) // 2], both[len(both) // 2 :]
     np.tanh(gate, out=gate)
     gate += 1

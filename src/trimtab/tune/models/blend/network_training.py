@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from trimtab.parallel import side_by_side
 from trimtab.tune.models.blend.areas import Areas, cover
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
-from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron, gated
+from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron
 
 _WIDTH, _DEPTH, _SENDER_WIDTH, _MESSAGES = 32, 2, 24, 8  # twice the width gains little, even on 3,000 units
 _ROWS_A_STEP, _RATE = 432, 0.01
@@ -51,7 +51,11 @@ class _Lesson(NamedTuple):
 
 def _run(perceptron: Perceptron, hidden: Array, context: Array, added: Array | float = 0.0) -> Array:
     for layer in perceptron.layers:
-        hidden, added = gated(jnp, hidden @ layer.by_input + (context @ layer.by_context)[:, None] + added), 0.0
+        both, width = (
+            hidden @ layer.by_input + (context @ layer.by_context)[:, None] + added,
+            layer.by_input.shape[-1] // 2,
+        )
+        hidden, added = both[..., :width] * (1 + jnp.tanh(both[..., width:])), 0.0
     return hidden @ perceptron.readout
 
 
