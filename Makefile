@@ -1,8 +1,11 @@
 PYTHON ?= python3
-PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Four of the peers have no build for a later Python.
+PEERS_PYTHON = $(shell cat .python-version)
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+RESOLVE = .venv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version $(PEERS_PYTHON)
 SPEED = $(filter-out __init__,$(basename $(notdir $(sort $(wildcard benchmarks/speed/*.py)))))
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo bench constraints
 
 test: lint
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile --durations 10
@@ -23,17 +26,25 @@ bench: .venv-bench/installed
 		echo "== $$name"; .venv-bench/bin/python -m benchmarks.speed.$$name || status=1; \
 	done; exit $$status
 
-.venv/bin/python .venv-bench/bin/python:
-	$(PYTHON) -m venv $(@:/bin/python=)
+# The latest release of each library. Numba, which a peer needs, holds NumPy back in the benchmarks.
+constraints: .venv/installed-dev
+	$(RESOLVE) --extra dev > constraints.txt
+	$(RESOLVE) --extra bench --extra dask > benchmarks/constraints.txt
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv-bench/bin/python:
+	python$(PEERS_PYTHON) -m venv .venv-bench
 
 .venv/installed: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(PIP_INSTALL) --editable .
+	.venv/bin/python $(PIP_INSTALL) --constraint constraints.txt --editable .
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(PIP_INSTALL) --editable '.[dev]'
+	.venv/bin/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/installed
 
-.venv-bench/installed: pyproject.toml constraints.txt | .venv-bench/bin/python
-	.venv-bench/bin/python $(PIP_INSTALL) --editable '.[bench,dask]'
+.venv-bench/installed: pyproject.toml benchmarks/constraints.txt | .venv-bench/bin/python
+	.venv-bench/bin/python $(PIP_INSTALL) --constraint benchmarks/constraints.txt --editable '.[bench,dask]'
 	touch $@

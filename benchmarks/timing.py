@@ -33,7 +33,7 @@ class Timing:
     peak_bytes: int  # resident, of the whole process
     result: Any = None
 
-    def per(self, count: float) -> "Timing":
+    def per(self, count: float) -> Timing:
         """The time of one of `count` equal parts."""
         return Timing(self.seconds / count, self.peak_bytes, self.result)
 

@@ -102,7 +102,7 @@ def main():
 
     torch.optim.Adam([torch.zeros(1)]).step()  # PyTorch imports much of itself at the first step
     with patch.object(training, "_descend", partial(descend, [])):
-        torch.set_num_threads(os.cpu_count())
+        torch.set_num_threads(os.process_cpu_count())
         with patch.object(training, "side_by_side", run_all):
             in_turn = measure(train)
         torch.set_num_threads(1)

@@ -18,7 +18,7 @@ def fit():
     from trimtab.sim import cells
 
     world = cells.simulate(CELLS, policy="habits", seed=1)
-    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(os.process_cpu_count(), multiprocessing.get_context("spawn")) as pool:
         tune.fit(world.log, world.spec, executor=pool)
 
 

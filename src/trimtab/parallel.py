@@ -5,12 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
 
 from trimtab.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 
@@ -22,7 +18,7 @@ def _blas_threads(count: int) -> AbstractContextManager[object]:
     return threadpool_limits(count, "blas")
 
 
-def _as_one_of_many(client: int, function: Callable[[Item], Result], item: Item) -> Result:
+def _as_one_of_many[Item, Result](client: int, function: Callable[[Item], Result], item: Item) -> Result:
     """Workers share their machine. If each took all cores, or all of a GPU's memory, they would stall."""
     if os.getpid() == client:
         return function(item)
@@ -36,7 +32,7 @@ def beside_workers(executor: Executor | None) -> AbstractContextManager[object]:
     return nullcontext() if executor is None else _blas_threads(1)
 
 
-def run_all(
+def run_all[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None
 ) -> list[Result]:
     """`function` of each item, in order. With no executor they run in turn, since JAX and Polars use every core.
@@ -54,7 +50,7 @@ def run_all(
             future.cancel()
 
 
-def side_by_side(
+def side_by_side[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     executor: Executor | None = None,
@@ -67,7 +63,7 @@ def side_by_side(
     """
     if executor is not None or len(items) < 2:
         return run_all(function, items, executor)
-    cores = os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     count = min(len(items) if len(items) <= cores + spare else cores, most)
     with _blas_threads(max(cores // count, 1)), ThreadPoolExecutor(count) as threads:
         return run_all(function, items, threads)

@@ -74,7 +74,7 @@ def dataset(units, **keys):
     a, b = rng.integers(0, 5, (2, units, 30)) * (np.arange(30) < 29)
     index = {
         "unit": np.char.mod("%03d", np.arange(units).repeat(30)),
-        "time": np.tile(np.datetime64("2026-01-01") + np.arange(30), units),
+        "time": np.tile(np.datetime64("2026-01-01") + np.arange(30).astype("timedelta64[D]"), units),
     }
     log = pl.DataFrame(index | {"a": a.ravel(), "b": b.ravel(), "y": rng.random(a.size), "cost": rng.random(a.size)})
     knobs = {name: {"min": 0, "max": 4, "step": 1} for name in "ab"}

@@ -83,7 +83,7 @@ def _cache_compiled_code() -> None:
     try:
         cache = cache.expanduser()
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # a user with no home, or one that cannot be written to
+    except OSError, RuntimeError:  # a user with no home, or one that cannot be written to
         return
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

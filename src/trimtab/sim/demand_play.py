@@ -275,7 +275,7 @@ def _play_batch(task: tuple[DemandWorld, Player, int, int, range, np.ndarray | N
         0.0,
         0.0,
     )
-    state = FilterState(Belief(*map(each, player.state.beliefs, _SHARED.beliefs)), player.state.smoothed)
+    state = FilterState(Belief(*map(each, player.state.beliefs, _SHARED.beliefs, strict=True)), player.state.smoothed)
     runs, records = _Run(state, *(each(part, 0) for part in start)), []
     with jax.enable_x64(True):
         for begin, end in pairwise(stops):

@@ -53,7 +53,7 @@ class World:
     daily: bool = False  # the log has a row a day, of the hours' means
 
     @classmethod
-    def from_history(cls, truth: Truth, history: Sequence[Settings], seed: int) -> "World":
+    def from_history(cls, truth: Truth, history: Sequence[Settings], seed: int) -> World:
         return cls(truth, tuple(Day({0: settings}, seed) for settings in history))
 
     @property
@@ -125,7 +125,7 @@ class World:
         (folder / "spec.toml").write_text(tomli_w.dumps(spec), encoding="utf-8")
         return logs
 
-    def run(self, plan: PlanLike | None = None, days: int = 1, seed: int | None = None) -> "World":
+    def run(self, plan: PlanLike | None = None, days: int = 1, seed: int | None = None) -> World:
         """This world some days later, having run a plan. Another `seed` draws other noise.
 
         A frame with a `time` column is a schedule: each row holds from its time, rounded up to the hour, until

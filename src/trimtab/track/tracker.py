@@ -52,7 +52,7 @@ class Tracker:
         self._reading: tuple[TrackerSetup, LiveReader] | None = None
 
     @classmethod
-    def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> "Tracker":
+    def from_history(cls, history: Any, spec: SpecSource, method: str = "default", seed: int = 0) -> Tracker:
         """A tracker in memory, fitted on a history: paths, a glob, or a Polars or pandas frame."""
         spec = load_spec(spec)
         preset = check_method(spec, method, seed)
@@ -67,7 +67,7 @@ class Tracker:
         return tracker
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], rebuild: bool = False, compiled: bool = True) -> "Tracker":
+    def open(cls, path: str | os.PathLike[str], rebuild: bool = False, compiled: bool = True) -> Tracker:
         """The tracker in a file, attached to it: each call is one transaction, and sees what others have written.
 
         With `rebuild`, the stored checkpoints are replaced by ones worked out from the ledger. With `compiled=False`,

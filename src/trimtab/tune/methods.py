@@ -45,7 +45,7 @@ class Pipeline:
     optimiser: Optimiser
 
     @classmethod
-    def fit(cls, names: tuple[str, str], data: Dataset) -> "Pipeline":
+    def fit(cls, names: tuple[str, str], data: Dataset) -> Pipeline:
         return cls(names, *(_part(name).fit(data) for name in names))
 
     def propose(self, data: Dataset, hold_seconds: int | None) -> Proposal:
@@ -68,7 +68,7 @@ class Pipeline:
         return pack(self, arrays), arrays
 
     @classmethod
-    def from_archive(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Pipeline":
+    def from_archive(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pipeline:
         model, optimiser = meta["names"]
         parts = unpack(_part(model), meta["model"], arrays), unpack(_part(optimiser), meta["optimiser"], arrays)
         return cls((model, optimiser), *parts)

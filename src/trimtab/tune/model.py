@@ -97,7 +97,7 @@ class Model:
         *,
         spec: SpecSource | None = None,
         current: Source | None = None,
-    ) -> "WhatIf":
+    ) -> WhatIf:
         """For scoring many tables on one log, which is read once."""
         seconds = hold_seconds(hold)
         limits = self.spec if spec is None else with_new_limits(self.spec, spec)

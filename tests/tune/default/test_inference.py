@@ -15,7 +15,7 @@ def daily(**columns):
     units, days = np.broadcast_shapes(*map(np.shape, columns.values()))
     index = {
         "unit": np.arange(units).repeat(days).astype(str),
-        "time": np.tile(START + np.arange(days) * 86_400_000, units),
+        "time": np.tile(START + np.arange(days).astype("timedelta64[D]"), units),
     }
     return pl.DataFrame(index | {name: np.broadcast_to(each, (units, days)).ravel() for name, each in columns.items()})
 
@@ -105,7 +105,13 @@ def test_a_nested_sweep_of_one_unit_shows_its_outer_knob():
     users, cores, link = np.array(list(product((2, 3, 4, 6), range(6, 0, -1), range(6, 0, -1)))).repeat(2, axis=0).T
     rate = np.minimum(cores, link) / users * np.random.default_rng(0).lognormal(0, 0.02, len(users))
     log = pl.DataFrame(
-        {"time": START + np.arange(len(rate)) * 30_000, "users": users, "cores": cores, "link": link, "rate": rate}
+        {
+            "time": START + np.arange(len(rate)) * np.timedelta64(30, "s"),
+            "users": users,
+            "cores": cores,
+            "link": link,
+            "rate": rate,
+        }
     )
     knobs = {name: {"min": 1, "max": 6, "step": 1} for name in ("cores", "link")}
     spec = {"time": "time", "counters": ["users"], "reward": {"column": "rate"}, "knobs": knobs}

@@ -147,7 +147,7 @@ def test_a_fleet_that_grows_compiles_nothing_and_an_executor_changes_nothing(mod
 
 def daily(**columns):
     days = len(next(iter(columns.values())))
-    return pl.DataFrame({"day": np.datetime64("2026-01-01") + np.arange(days), **columns})
+    return pl.DataFrame({"day": np.datetime64("2026-01-01") + np.arange(days).astype("timedelta64[D]"), **columns})
 
 
 def test_one_unit_with_one_knob_and_nothing_else():

@@ -35,7 +35,7 @@ def from_bytes(data: bytes, kind: str, newest_version: int, name: str = "the sto
     damaged = InputError(f"{name}: the {kind} is damaged or cut short. Restore it from a copy, or make it again.")
     try:
         tensors = safetensors.numpy.load(data)
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
+    except safetensors.SafetensorError, KeyError, ValueError, TypeError:
         ours = data[10:18].startswith((_ARRAY.encode(), b"trimtab."))  # how the first name in its index begins
         raise (damaged if ours else foreign) from None
     if _HEADER not in tensors and _CHECKSUM not in tensors:

@@ -178,7 +178,7 @@ def _swap(staged: Path, target: Path, old: dict[str, str]) -> bool:
         _flush(staged)
         here, exchange = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
         return ctypes.CDLL(None).renameat2(here, bytes(staged), here, bytes(target), exchange) == 0
-    except (OSError, AttributeError, TypeError, NotImplementedError):
+    except OSError, AttributeError, TypeError, NotImplementedError:
         return False
 
 
@@ -199,7 +199,7 @@ def _read_manifest(folder: Path) -> tuple[str, dict[str, list[str]]]:
         return manifest["kind"], {
             name: list(digests) for name, digests in manifest["files"].items() if _is_inside(name)
         }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except OSError, ValueError, KeyError, TypeError, AttributeError:
         return "", {}
 
 
@@ -221,7 +221,7 @@ def _unfinished(folder: Path, name: str) -> Path:
     """A free hidden name in `folder`. What killed runs left there a day ago is cleared away."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
+    except FileExistsError, NotADirectoryError:
         raise InputError(f"{folder}: a file is in the way of this folder. Name another place to write to.") from None
     if not os.access(folder, os.W_OK):
         raise InputError(f"{folder}: you may not write to this folder. Name another.")

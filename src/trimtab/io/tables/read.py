@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -22,7 +22,6 @@ from trimtab.io.tables.times import convert_times
 
 __all__ = ["Column", "NoRows", "Table", "find_time_of_day", "read_all", "read_header", "read_table", "scan_table"]
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 _HOUR = re.compile(
     r"(start|end|begin)?[ _]?(hour|hr|he|time|stunde|uhrzeit|heure|hora|ora)[ _]?(ending|beginning|of.?day)?"
@@ -37,7 +36,7 @@ class NoRows(InputError):
 
 
 @dataclass(frozen=True)
-class Table(Generic[Frame]):
+class Table[Frame: (pl.DataFrame, pl.LazyFrame)]:
     """Rows in their source's order. Columns are String, Float64 or Datetime("us", "UTC"), and missing is null."""
 
     frame: Frame  # the asked columns, but for optional ones that no file has

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -26,7 +26,7 @@ def _known_zone(name: str) -> str:
 def _known_encoding(name: str) -> str:
     try:
         "a".encode(name)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ValueError(f"{quote(name)} is not an encoding, such as 'utf-8' or 'cp1250'.") from None
     return name
 
@@ -74,11 +74,10 @@ class CommonSpec(Strict):
         return {**given, **dict(zip(("time", "time_of_day"), names, strict=False))}
 
 
-Model = TypeVar("Model", bound=BaseModel)
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 
 
-def read_spec(source: SpecSource, model_class: type[Model]) -> tuple[Model, Path]:
+def read_spec[Model: BaseModel](source: SpecSource, model_class: type[Model]) -> tuple[Model, Path]:
     """The checked spec, and the folder that its paths are relative to."""
     if isinstance(source, model_class):
         return source, Path()
@@ -103,7 +102,7 @@ def read_spec(source: SpecSource, model_class: type[Model]) -> tuple[Model, Path
     return check_spec(given, model_class, str(path)), path.parent
 
 
-def check_spec(given: Mapping[str, Any], model_class: type[Model], name: str) -> Model:
+def check_spec[Model: BaseModel](given: Mapping[str, Any], model_class: type[Model], name: str) -> Model:
     """`given` as a `model_class`, or an error that calls it `name`."""
     try:
         return model_class.model_validate(dict(given))

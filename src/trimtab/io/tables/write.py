@@ -40,7 +40,7 @@ def table_kind(name: str, test: Callable[[dict[str, str]], bool]) -> FileKind:
                 rows = csv.reader(text)
                 header, cells = (restore(pl.Series(next(rows, []), dtype=pl.String)) for _ in range(2))
             return test(dict(zip(header, cells, strict=True)))
-        except (csv.Error, pl.exceptions.PolarsError):
+        except csv.Error, pl.exceptions.PolarsError:
             return False
 
     return FileKind(name, matches)

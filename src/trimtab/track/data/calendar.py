@@ -47,7 +47,7 @@ class Calendar:
     place: tuple[float, float] | None  # latitude and longitude, in degrees
 
     @classmethod
-    def look_up(cls, spec: TrackSpec, grid: PeriodGrid) -> "Calendar":
+    def look_up(cls, spec: TrackSpec, grid: PeriodGrid) -> Calendar:
         country, place = _zone_facts(spec.local_zone)
         return cls(spec, grid, _holidays(spec.holidays, country, 1970 + int(grid.origin // YEAR)), place)
 

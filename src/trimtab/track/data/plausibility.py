@@ -98,7 +98,7 @@ class Plausible(NamedTuple):
     covariates: Float[np.ndarray, "4 covariates"]  # least, most, mean, and the std of half a day's change
 
     @classmethod
-    def of(cls, covariates: np.ndarray, load: np.ndarray, slots: int) -> "Plausible":
+    def of(cls, covariates: np.ndarray, load: np.ndarray, slots: int) -> Plausible:
         def extent(table: np.ndarray, centre: np.ndarray) -> list[np.ndarray]:
             return [np.nanmin(table, axis=0), np.nanmax(table, axis=0), np.nanmean(centre, axis=0)]
 

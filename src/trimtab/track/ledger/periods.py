@@ -76,7 +76,7 @@ class Ledger:
     def rows(self) -> np.ndarray:
         return self._store[: self.length]
 
-    def copy(self) -> "Ledger":
+    def copy(self) -> Ledger:
         return Ledger(self._blank, self.get(0, self.length))
 
     def total_before(self, row: int) -> np.ndarray:

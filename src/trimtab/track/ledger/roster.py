@@ -48,7 +48,7 @@ class Roster:
     tariffs: UInt[np.ndarray, "open customers"]
 
     @classmethod
-    def empty(cls, first_row: int, groups: int, tariffs: int) -> "Roster":
+    def empty(cls, first_row: int, groups: int, tariffs: int) -> Roster:
         return cls(
             np.zeros(0, np.uint64),
             np.zeros(0, np.uint8),
@@ -66,6 +66,6 @@ class Roster:
         return zlib.compress(archive.to_bytes("roster", 1, None, arrays), 1)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Roster":
+    def from_bytes(cls, data: bytes) -> Roster:
         arrays = archive.from_bytes(zlib.decompress(data), "roster", 1)[2]
         return cls(**{name: array.copy() for name, array in arrays.items()})

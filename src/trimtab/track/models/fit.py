@@ -5,12 +5,12 @@ the covariates, with coefficients that may drift. The response is linear in the 
 """
 
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-Array: TypeAlias = Any  # NumPy's, or JAX's in compiled code
+type Array = Any  # NumPy's, or JAX's in compiled code
 
 
 @cache

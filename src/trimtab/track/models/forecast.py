@@ -46,7 +46,7 @@ class Forecast(NamedTuple):
         rise = xp.maximum(others - own[:, :, None], 0)
         return rise + self.overlap[:, None, :, None] * (others - rise)
 
-    def linearised(self, structure: Structure, shares: Array) -> "Forecast":
+    def linearised(self, structure: Structure, shares: Array) -> Forecast:
         """A forecast whose linear part holds the edges too: exactly so at these shares."""
         if not self.edge.size:
             return self
@@ -61,12 +61,12 @@ class Forecast(NamedTuple):
             )
         return linear._replace(carried=self.carried + self.expected(shares) - linear.linear(shares))
 
-    def for_events(self, structure: Structure, periods: float, active: Array) -> "Forecast":
+    def for_events(self, structure: Structure, periods: float, active: Array) -> Forecast:
         """The same before any plan, if `active`, with the edges spread over an event of so many periods."""
         outside = np.minimum(np.abs(structure.offsets) / periods, 1)
         return self._with_edges(structure, xp.broadcast_to(outside, self.edge.shape[:3]), active)
 
-    def _with_edges(self, structure: Structure, rising: Array, active: Array) -> "Forecast":
+    def _with_edges(self, structure: Structure, rising: Array, active: Array) -> Forecast:
         """`rising` is the part of another period's shares that is a rise from this one's."""
         rows = np.arange(self.baseline.shape[1])
         weights = -self.edge_fraction[:, None] * (rising + self.overlap[:, None] * (1 - rising))

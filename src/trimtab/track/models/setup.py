@@ -165,14 +165,14 @@ class TrackerSetup:
     fitted: tuple[LoadFit, Plausible] | None = None
 
     @classmethod
-    def unfitted(cls, history: LoadHistory, spec: TrackSpec, preset: str, seed: int) -> "TrackerSetup":
+    def unfitted(cls, history: LoadHistory, spec: TrackSpec, preset: str, seed: int) -> TrackerSetup:
         calendar, willing = Calendar.look_up(spec, history.grid), np.ones(len(history.sizes))
         sizes = sizes_in(spec, history.groups, history.sizes)
         return cls(
             calendar, preset, int(seed), history.groups, sizes, len(history.load), willing, 0, history.wall_clock
         )
 
-    def fit(self, records: np.ndarray) -> "TrackerSetup":
+    def fit(self, records: np.ndarray) -> TrackerSetup:
         """On the ledger's rows of the history."""
         covariates, shares, load = (np.array(records[name]) for name in ("covariates", "shares", "load"))
         contexts, slots = features.contexts(self.calendar, covariates), self.calendar.grid.per_day
@@ -220,7 +220,7 @@ class TrackerSetup:
         return archive.to_bytes("tracker", VERSION, meta, arrays.pop("groups")._asdict() | arrays)
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str) -> "TrackerSetup":
+    def from_bytes(cls, data: bytes, name: str) -> TrackerSetup:
         """One of version 1 comes back unfitted."""
         version, meta, arrays = archive.from_bytes(data, "tracker", VERSION, name)
         if version == 1 and meta["spec"]["method"]["response_memory"] == "3650d":  # the default of that version

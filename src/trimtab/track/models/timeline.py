@@ -59,7 +59,7 @@ class Timeline:
         if relearn:
             self.forget(-1)
 
-    def scratch(self) -> "Timeline":
+    def scratch(self) -> Timeline:
         """A copy whose changes are not kept."""
         other = copy.copy(self)
         other.ledger, other.checkpoints, other.unsaved = self.ledger.copy(), dict(self.checkpoints), set()

@@ -42,7 +42,7 @@ class RolloutRecord:
     origin: Origin | None = None
 
     @classmethod
-    def of(cls, spec: Spec, log: Log) -> "RolloutRecord":
+    def of(cls, spec: Spec, log: Log) -> RolloutRecord:
         fleet = Fleet(log.units, log.facts, log.current, log.neighbours, unobserved=log.unobserved, hours=log.hours)
         return cls(spec, fleet, measure_noise(log), log.end)
 

@@ -34,10 +34,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.unit)
 
-    def take(self, index: np.ndarray | slice) -> "Rows":
+    def take(self, index: np.ndarray | slice) -> Rows:
         return Rows(*(getattr(self, each.name)[index] for each in fields(self)))
 
-    def runs(self) -> list["Rows"]:
+    def runs(self) -> list[Rows]:
         """Views of whole units, each small enough for the processor's cache."""
         starts = np.unique(np.searchsorted(self.unit, self.unit[::_RUN_ROWS]))
         return [self.take(slice(*ends)) for ends in pairwise([*starts, len(self)])]
@@ -79,14 +79,14 @@ class Log(Fleet):
     origin: Float[np.ndarray, "units knobs"] | None = None  # what lost weight counts from, if not the current settings
     files: Sequence[Path] = ()  # that it was read from; none for frames
 
-    def every_hour(self) -> "Log":
+    def every_hour(self) -> Log:
         """The log as guardrails see it: also the hours that `[rows]` does not pick, and rows that have no reward.
 
         In those rows, `reward` is NaN and `weight` may be 0.
         """
         return self if self.guard_parts is None else replace(self, parts=self.guard_parts)
 
-    def held_for(self, seconds: int | None) -> "Log":
+    def held_for(self, seconds: int | None) -> Log:
         """For a plan that runs this long from the log's end, which is what constraints on the hour are held to."""
         start = self.end + self.utc_offset
         hours = range(start // 3600, -(-(start + (seconds or 86_400)) // 3600))[:24]

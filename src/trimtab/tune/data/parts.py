@@ -42,7 +42,7 @@ class StoredPart:
     scratch: Scratch | None = field(default=None, repr=False)
 
     @classmethod
-    def write(cls, rows: Rows, scratch: Scratch, number: int) -> "StoredPart":
+    def write(cls, rows: Rows, scratch: Scratch, number: int) -> StoredPart:
         stem = scratch.path / f"rows{number}"
         starts = np.flatnonzero(np.append(True, (rows.settings[1:] != rows.settings[:-1]).any(axis=1)))
         held = {"settings": rows.settings[starts], "held": np.diff(starts, append=len(rows))}

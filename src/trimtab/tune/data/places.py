@@ -36,7 +36,7 @@ class Places(NamedTuple):
     kilometres: float | None  # in one step of either, where the columns' names tell
 
     @classmethod
-    def find(cls, facts: pl.DataFrame) -> "Places | None":
+    def find(cls, facts: pl.DataFrame) -> Places | None:
         east, north = named_fact(facts, "east"), named_fact(facts, "north")
         if east is None or north is None or not (east.is_not_null() & north.is_not_null()).any():
             return None

@@ -31,7 +31,7 @@ class OtherCounters:
     period: int
 
     @classmethod
-    def read(cls, table: CounterTable, spec: Spec, units: Sequence[str], notes: list[str]) -> "OtherCounters":
+    def read(cls, table: CounterTable, spec: Spec, units: Sequence[str], notes: list[str]) -> OtherCounters:
         columns = [Column(name, "number") for name in table.columns]
         source = open_rows(spec.located(table.files), columns, spec, table.unit or spec.unit, table.time or spec.time)
         frame = source.table.frame.collect()

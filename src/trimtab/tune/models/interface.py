@@ -102,7 +102,7 @@ class Response(ABC):
             ends.append(self.shifts(moved, draws))
         return {m: np.stack([end[m] - start for end in ends], axis=1) for m, start in ends[0].items()}
 
-    def holding(self, settings: Settings) -> "Response":
+    def holding(self, settings: Settings) -> Response:
         """The response of each unit to its own setting alone, while the others run `settings`."""
         return self
 
@@ -121,7 +121,7 @@ class ResponseModel(Protocol):
     """A frozen dataclass of arrays and JSON values, which is all that storing it takes."""
 
     @classmethod
-    def fit(cls, data: Dataset) -> "ResponseModel": ...
+    def fit(cls, data: Dataset) -> ResponseModel: ...
 
     @property
     def histograms(self) -> list[Histogram]: ...

@@ -56,7 +56,7 @@ class CoordinateAscent:
     support: Support
 
     @classmethod
-    def fit(cls, data: Dataset) -> "CoordinateAscent":
+    def fit(cls, data: Dataset) -> CoordinateAscent:
         return cls(Support.fit(data.derive(unit_days), data.spec.space))
 
     def search(self, problem: PlanProblem) -> Choice:

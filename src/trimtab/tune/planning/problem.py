@@ -110,7 +110,7 @@ class Choice(NamedTuple):
     reasons: np.ndarray  # for each unit that stays, why
     searched: bool = True  # false for settings that a person gave
 
-    def undo(self, problem: PlanProblem, units: np.ndarray, reason: str) -> "Choice":
+    def undo(self, problem: PlanProblem, units: np.ndarray, reason: str) -> Choice:
         """With these units as they are now, and those tied to them, unless their current values expire."""
         allowed = problem.allowed
         bundle = allowed.bundles(self.settings)
@@ -122,7 +122,7 @@ class Optimiser(Protocol):
     """A frozen dataclass of arrays and JSON values, which is all that storing it takes."""
 
     @classmethod
-    def fit(cls, data: Dataset) -> "Optimiser": ...
+    def fit(cls, data: Dataset) -> Optimiser: ...
 
     @property
     def support(self) -> Support | None:

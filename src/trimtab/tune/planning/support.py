@@ -49,7 +49,7 @@ class Support:
     pooling: Float[np.ndarray, " knobs"]  # how many of a unit's own values the centre counts for
 
     @classmethod
-    def fit(cls, days: UnitDays, space: Knobs) -> "Support":
+    def fit(cls, days: UnitDays, space: Knobs) -> Support:
         histograms = [basis.histogram for basis in knob_bases(days.settings, space)]
         positions, unit = _positions(histograms, days), np.unique(days.unit, return_inverse=True)[1]
         begins, counts, means = _own_means(positions, unit, unit.max() + 1)

@@ -59,7 +59,7 @@ class Export:
 
 
 def export_changes(
-    plan: "Plan | Trial | str | os.PathLike[str]",
+    plan: Plan | Trial | str | os.PathLike[str],
     current: "Source | None" = None,
     *,
     spec: "SpecSource | None" = None,
@@ -163,7 +163,7 @@ def _export_schedule(file: Path, current: "Source | None", spec: "SpecSource | N
     return replace(whole, changes=changes, rollback=rollback, files=files)
 
 
-def _open(plan: "Plan | Trial | str | os.PathLike[str]") -> StoredPlan:
+def _open(plan: Plan | Trial | str | os.PathLike[str]) -> StoredPlan:
     if isinstance(plan, Plan):
         return StoredPlan(RolloutRecord.of(plan.spec, plan.log), plan.proposal.settings, [])
     if isinstance(plan, Trial):

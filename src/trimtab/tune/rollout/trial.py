@@ -192,7 +192,7 @@ def _open(plan: "Plan | str | os.PathLike[str]") -> tuple[StoredPlan, np.ndarray
         return (opened, scored.proposal.gain, scored.summary["gain"]) if scored else (opened, None, None)
     try:
         promised = float(json.loads((folder / "summary.json").read_bytes())["gain"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(f"{folder / 'summary.json'}: the plan's gain cannot be read from it. Plan again.") from None
     columns = [Column(spec.unit_name, "text"), Column("gain", "number")]
     table = read_table(folder / "plan.csv", columns, spec.for_output()).frame.drop_nulls()

@@ -24,7 +24,7 @@ class Blocks:
     rows: Int[np.ndarray, " blocks"]
 
     @classmethod
-    def of(cls, rows: Rows) -> "Blocks":
+    def of(cls, rows: Rows) -> Blocks:
         day = rows.local_time // DAY
         moved = (rows.settings[1:] != rows.settings[:-1]).any(axis=1)
         starts = np.flatnonzero(np.append(True, moved | (np.diff(rows.unit) != 0) | (np.diff(day) != 0)))
@@ -38,7 +38,7 @@ class Blocks:
         )
 
     @classmethod
-    def join(cls, parts: list["Blocks"]) -> "Blocks":
+    def join(cls, parts: list[Blocks]) -> Blocks:
         return cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 

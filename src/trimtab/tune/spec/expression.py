@@ -46,7 +46,7 @@ class Expression:
         try:
             tree = ast.parse(f"({source}\n)", mode="eval").body
             self.expr = self._condition(tree) if condition else self._finite(tree)
-        except (SyntaxError, RecursionError, OverflowError):
+        except SyntaxError, RecursionError, OverflowError:
             raise ValueError(
                 f"cannot read the formula {text!r}; check its brackets, and put `backticks` around a name with spaces"
             ) from None
@@ -100,7 +100,7 @@ class Expression:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return ~self._condition(operand)
             case ast.Compare(left=left, ops=ops, comparators=rights):
-                return reduce(operator.and_, map(self._compare, [left, *rights], ops, rights))
+                return reduce(operator.and_, map(self._compare, [left, *rights[:-1]], ops, rights, strict=True))
         raise self._refuse(node, "a condition; compare it with < <= > >= == != or in [...]")
 
     def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> pl.Expr:

@@ -115,7 +115,7 @@ class Knobs:
     profiles: Float[np.ndarray, "profiles knobs"] | None = None
 
     @classmethod
-    def of(cls, knobs: Mapping[str, Knob]) -> "Knobs":
+    def of(cls, knobs: Mapping[str, Knob]) -> Knobs:
         levels = [knob.levels() for knob in knobs.values()]
         ends = [(k.min, k.max) if v is None else (v[0], v[-1]) for k, v in zip(knobs.values(), levels, strict=True)]
         low, high = np.array(ends, dtype=float).T
@@ -197,7 +197,7 @@ class Knobs:
             total += np.abs(gap) > 0.5 if unordered else np.square(gap / ((self.high - self.low)[knob] or 1.0))
         return total
 
-    def with_profiles(self, table: pl.DataFrame, file: str) -> "Knobs":
+    def with_profiles(self, table: pl.DataFrame, file: str) -> Knobs:
         profiles = self.from_frame(table)
         for row, knob in np.argwhere(~self.is_listed(profiles))[:1].tolist():
             name = self.names[knob]

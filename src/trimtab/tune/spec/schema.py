@@ -292,7 +292,7 @@ class Spec(CommonSpec):
         }
 
     @classmethod
-    def from_meta(cls, meta: Mapping[str, Any], home: Path = Path()) -> "Spec":
+    def from_meta(cls, meta: Mapping[str, Any], home: Path = Path()) -> Spec:
         spec = cls.model_validate(meta["keys"])
         profiles = None if meta["profiles"] is None else np.array(meta["profiles"], dtype=float)
         space = replace(Knobs.of(spec.knobs), profiles=profiles)

@@ -32,7 +32,7 @@ class Delimited:
     content: bytes  # the whole file, since cutting the titles off would copy it
 
     @classmethod
-    def find(cls, name: str, content: bytes, columns: Sequence[Column]) -> "Delimited":
+    def find(cls, name: str, content: bytes, columns: Sequence[Column]) -> Delimited:
         lines = (
             content[: 4 * _LONGEST_LINE].decode(errors="ignore").split("\n", MAX_TITLE_LINES + 1)[: MAX_TITLE_LINES + 1]
         )

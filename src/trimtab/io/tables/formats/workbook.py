@@ -47,7 +47,7 @@ class Sheet:
     notes: list[str]
 
     @classmethod
-    def find(cls, name: str, data: bytes, columns: Sequence[Column]) -> "Sheet":
+    def find(cls, name: str, data: bytes, columns: Sequence[Column]) -> Sheet:
         try:
             book = fastexcel.read_excel(readable(name, data))
             sheets = {title: _load(book, title, "string").to_polars() for title in book.sheet_names}
@@ -124,5 +124,5 @@ class Sheet:
         return cells.gather(source)
 
 
-def _load(book: fastexcel.ExcelReader, title: str, dtypes: "fastexcel.DType") -> fastexcel.ExcelSheet:
+def _load(book: fastexcel.ExcelReader, title: str, dtypes: fastexcel.DType) -> fastexcel.ExcelSheet:
     return book.load_sheet(title, header_row=None, skip_rows=0, dtypes=dtypes)

@@ -79,7 +79,7 @@ def pad(digits: str, code: str) -> str:
     first, *rest = code.split("0")
     digits = digits.zfill(len(rest))
     extra = len(digits) - len(rest)
-    return first + digits[:extra] + "".join(map(str.__add__, digits[extra:], rest))
+    return first + digits[:extra] + "".join(map(str.__add__, digits[extra:], rest, strict=True))
 
 
 def _column(letters: bytes) -> int:

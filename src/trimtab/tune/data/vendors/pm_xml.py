@@ -228,7 +228,7 @@ def _period(path: Path, info: Element, zone: ZoneInfo) -> tuple[int, int]:
         seconds = round(_DURATION.validate_python(given["duration"].strip()).total_seconds())
         if seconds <= 0:
             raise ValueError
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(
             f"{path}: a <measInfo> has the granPeriod {quote(given)}. It needs an endTime and a duration, such as "
             "2026-03-02T10:15:00+00:00 and PT900S."

@@ -49,7 +49,7 @@ class EffectEstimate:
         half = -float(stdtrit(self.degrees_of_freedom, level / 2)) * self.standard_error
         return Interval(*np.clip([self.value, self.value - half, self.value + half], *self.possible).tolist())
 
-    def scaled(self, factor: float) -> "EffectEstimate":
+    def scaled(self, factor: float) -> EffectEstimate:
         possible = self.possible if factor > 0 else (-self.possible[1], -self.possible[0])
         return replace(
             self, value=self.value * factor, standard_error=self.standard_error * abs(factor), possible=possible

@@ -23,7 +23,7 @@ class Effect:
     knob_p_values: Float[np.ndarray, " knobs"]
     resolution: float  # the standard error of a typical knob's slope, before any shrinking
 
-    def with_unseen_slopes(self, lines: np.ndarray, seed: int) -> "Effect":
+    def with_unseen_slopes(self, lines: np.ndarray, seed: int) -> Effect:
         """Where the log shows no effect the curves are shrunk flat, which says little of an effect too small to see."""
         slopes = np.random.default_rng(seed).normal(0, self.resolution, (len(lines), 1 + DRAWS)).astype(np.float32)
         slopes[:, 0] = 0

@@ -45,12 +45,12 @@ class Polynomial:
     _splits: dict[bytes, _Split] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, features: np.ndarray, weights: np.ndarray, context: Float[np.ndarray, "units context"]) -> "Polynomial":
+    def of(cls, features: np.ndarray, weights: np.ndarray, context: Float[np.ndarray, "units context"]) -> Polynomial:
         terms, term = np.unique(features[:, :2], axis=0, return_inverse=True)
         used, factor = np.unique(features[:, 2], return_inverse=True)
         return cls(terms, term, factor, context.T[used], weights)
 
-    def first_draw(self) -> "Polynomial":
+    def first_draw(self) -> Polynomial:
         """With one draw, the features of a term add up to one."""
         by_factor = np.zeros((len(self.terms), len(self.factors)), np.float32)
         np.add.at(by_factor, (self.term, self.factor), self.weights[:, 0])

@@ -28,7 +28,7 @@ class HeldOutFold:
     points: Float[np.ndarray, "2 days"]  # predicted and measured, less each block's mean
 
     @classmethod
-    def of(cls, fit: MeasureFit, pilot: Pilot, held: Bool[np.ndarray, " days"], effect: Effect) -> "HeldOutFold":
+    def of(cls, fit: MeasureFit, pilot: Pilot, held: Bool[np.ndarray, " days"], effect: Effect) -> HeldOutFold:
         """`effect` was fitted without the `held` days."""
         panel, days, batch = fit.panel, fit.panel.days, fit.batches(held)[0]
         predicted = Polynomial.of(effect.features, effect.weights, panel.context).first_draw()(panel.columns, days.unit)
@@ -51,7 +51,7 @@ class Calibration:
     points: Float[np.ndarray, "2 points"]
 
     @classmethod
-    def fit(cls, folds: list[HeldOutFold], kinds: int, seed: int) -> "Calibration":
+    def fit(cls, folds: list[HeldOutFold], kinds: int, seed: int) -> Calibration:
         """The draws are a Bayesian bootstrap over blocks, which needs no model of the noise."""
         rng, size = np.random.default_rng(seed), 1 + kinds
         gram = np.concatenate([np.empty((0, size, size)), *(fold.gram for fold in folds)])

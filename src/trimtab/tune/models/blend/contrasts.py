@@ -34,7 +34,7 @@ class Contrasts:
         measures: list[int],
         targets: Float[np.ndarray, "days targets"],
         residual: Float[np.ndarray, " days"],
-    ) -> "Contrasts":
+    ) -> Contrasts:
         size = batch.stacks[-1].shape[1]
         day = np.vstack([np.pad(batch.day[rows], ((0, 0), (0, size - rows.shape[1])), "edge") for rows in batch.stacks])
         whitening = np.vstack([np.pad(each, ((0, 0), *[(0, size - each.shape[1])] * 2)) for each in factors])

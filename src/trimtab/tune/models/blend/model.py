@@ -34,7 +34,7 @@ class Blend:
     notes: list[str]
 
     @classmethod
-    def fit(cls, data: Dataset) -> "Blend":
+    def fit(cls, data: Dataset) -> Blend:
         # Making a plan from a saved model does without the code that fits one, which is slow to import.
         from trimtab.tune.models.blend.fitting import fit_effects, prepare
 

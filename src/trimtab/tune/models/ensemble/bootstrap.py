@@ -85,7 +85,7 @@ class UntrainedMember:
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, training_set: TrainingSet, method: Method, seed: tuple[int, ...]) -> "UntrainedMember":
+    def of(cls, training_set: TrainingSet, method: Method, seed: tuple[int, ...]) -> UntrainedMember:
         rng = np.random.default_rng(seed)
         learning, stopping = training_set.split(rng)
         apart = training_set.batch(stopping)

@@ -41,7 +41,7 @@ class Examples:
     window: int
 
     @classmethod
-    def of(cls, rows: Rows, log: Log, scales: InputScales, window: int) -> "Examples":
+    def of(cls, rows: Rows, log: Log, scales: InputScales, window: int) -> Examples:
         first = np.searchsorted(rows.unit, np.arange(len(log.units)))
         static = scales.static(log.facts, log.units)
         return cls(scales.clock(rows.local_time), rows.unit, first, static, scales.counters(rows.counters), window)

@@ -18,7 +18,7 @@ class Encoding(NamedTuple):
     encoded: Float[np.ndarray, "*units moments members width"]
     share: Float[np.ndarray, "*units moments"]  # of the unit's weight; sums to 1
 
-    def take(self, units: np.ndarray | slice) -> "Encoding":
+    def take(self, units: np.ndarray | slice) -> Encoding:
         return Encoding(self.encoded[units], self.share[units])
 
 
@@ -60,20 +60,20 @@ class EncodedUnits:
     @classmethod
     def of(
         cls, ensemble: RewardNetwork, context: RowContext, weight: Float[np.ndarray, "units moments"]
-    ) -> "EncodedUnits":
+    ) -> EncodedUnits:
         rows = RowContext(*(part.reshape(weight.size, *part.shape[2:]) for part in context))
         encoded = in_blocks(partial(_encode, jax.device_put(ensemble.body)), rows)
         return cls(ensemble.head, Encoding(encoded.reshape(*weight.shape, *encoded.shape[1:]), shares(weight)))
 
     @classmethod
-    def at_rows(cls, ensemble: RewardNetwork, context: RowContext) -> "EncodedUnits":
+    def at_rows(cls, ensemble: RewardNetwork, context: RowContext) -> EncodedUnits:
         """Each row as a unit with one moment."""
         return cls.of(ensemble, RowContext(*(part[:, None] for part in context)), np.ones((len(context.clock), 1)))
 
     def __len__(self) -> int:
         return len(self.state.share)
 
-    def take(self, units: np.ndarray | slice) -> "EncodedUnits":
+    def take(self, units: np.ndarray | slice) -> EncodedUnits:
         return replace(self, state=self.state.take(units))
 
     def predict(

@@ -21,7 +21,7 @@ class KnobGrid:
     profiles: Float[np.ndarray, "profiles knobs"] | None
 
     @classmethod
-    def of(cls, space: Knobs) -> "KnobGrid":
+    def of(cls, space: Knobs) -> KnobGrid:
         ends = zip(space.levels, space.low, space.high, strict=True)
         marks = [np.unique([low, high]) if levels is None else levels for levels, low, high in ends]
         continuous = np.array([levels is None for levels in space.levels]) & (space.low < space.high)

@@ -45,7 +45,7 @@ class Ensemble:
     notes: list[str]
 
     @classmethod
-    def fit(cls, data: Dataset) -> "Ensemble":
+    def fit(cls, data: Dataset) -> Ensemble:
         from trimtab.tune.models.ensemble.study import Study  # Optax is slow to import, and only a fit needs it
 
         if data.spec.guardrails and (data.spec.rows.hours or data.spec.rows.busy_hours):
@@ -56,7 +56,7 @@ class Ensemble:
         return cls.of(data.derive(Study.of), data)
 
     @classmethod
-    def of(cls, study: "Study", data: Dataset) -> "Ensemble":
+    def of(cls, study: "Study", data: Dataset) -> Ensemble:
         rows, members = study.rows, study.ensemble(data.executor)
         shown = np.random.default_rng(data.seed).permutation(np.flatnonzero(study.held_out))[:_POINTS_SHOWN]
         units = EncodedUnits.at_rows(members, study.examples.context(shown))

@@ -28,7 +28,7 @@ class Dense(NamedTuple):
     bias: Float[Either, " outputs"]
 
     @classmethod
-    def random(cls, inputs: int, outputs: int, rng: np.random.Generator, gain: float = 1.0) -> "Dense":
+    def random(cls, inputs: int, outputs: int, rng: np.random.Generator, gain: float = 1.0) -> Dense:
         weight = rng.normal(0, gain / np.sqrt(max(inputs, 1)), (inputs, outputs))
         return cls(weight.astype(np.float32), np.zeros(outputs, np.float32))
 
@@ -88,7 +88,7 @@ class RewardNetwork(NamedTuple):
     @classmethod
     def random(
         cls, like: RowContext, positions: int, outcomes: int, width: int, rng: np.random.Generator
-    ) -> "RewardNetwork":
+    ) -> RewardNetwork:
         def layer(inputs: int, outputs: int = width, gain: float = 1.0) -> Dense:
             return Dense.random(inputs, outputs, rng, gain)
 

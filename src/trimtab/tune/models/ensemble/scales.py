@@ -53,7 +53,7 @@ class InputScales:
     spread: list[float]
 
     @classmethod
-    def learn(cls, rows: Rows, facts: pl.DataFrame, spec: Spec) -> "InputScales":
+    def learn(cls, rows: Rows, facts: pl.DataFrame, spec: Spec) -> InputScales:
         numbers, categories = {}, {}
         for column in facts.select(spec.static):
             if column.dtype == pl.String:

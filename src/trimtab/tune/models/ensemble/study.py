@@ -29,7 +29,7 @@ class Study:
     all_rows: int = 0  # of the log, where `rows` are a sample
 
     @classmethod
-    def of(cls, data: Dataset) -> "Study":
+    def of(cls, data: Dataset) -> Study:
         log, method = data.log, data.spec.method
         rows, total = bounded_rows(log, method.max_rows, data.seed)
         return cls(

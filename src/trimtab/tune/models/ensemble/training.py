@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Int
-
-Tree = TypeVar("Tree")
 
 BATCH = 256
 ROUND = 25  # steps between two looks at the held-out loss
@@ -49,7 +47,7 @@ def _round(
     return jax.lax.scan(step, state, batches)[0]
 
 
-def minimise(
+def minimise[Tree](
     loss: Callable[[Tree, Any], Array],
     weights: Tree,
     batches: Callable[[Int[np.ndarray, "steps batch"]], Any],

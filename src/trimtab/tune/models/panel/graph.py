@@ -36,7 +36,7 @@ class Geometry:
     carrier: str | None
 
     @classmethod
-    def find(cls, facts: pl.DataFrame) -> "Geometry | None":
+    def find(cls, facts: pl.DataFrame) -> Geometry | None:
         east, north, *rest = (getattr(named_fact(facts, role), "name", None) for role in ROLES)
         return (
             cls(east, north, *rest)
@@ -78,7 +78,7 @@ class Graph:
     geometry: Geometry | None
 
     @classmethod
-    def fit(cls, log: Log, static: list[str]) -> "Graph | None":
+    def fit(cls, log: Log, static: list[str]) -> Graph | None:
         pairs, geometry = log.neighbours, Geometry.find(log.facts.select(static))
         if pairs is None or not len(pairs.unit):
             # Only antennas have bearings, and they disturb each other whether or not the spec says so.

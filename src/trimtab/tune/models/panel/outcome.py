@@ -55,7 +55,7 @@ class ScoredMeasure:
     @classmethod
     def of(
         cls, days: UnitDays, measure: int, units: int, link: LinkFunction, values: np.ndarray | None = None
-    ) -> "ScoredMeasure":
+    ) -> ScoredMeasure:
         """Of a measure, or of other `values` with its weights."""
         values, weight = days.value[:, measure] if values is None else values, days.weight[:, measure]
         size = link.sizes(values, days.unit, units)

@@ -85,7 +85,7 @@ class Panel:
         """In less than two days, the time of day cannot be told from drift."""
         return bool(self.days.rhythm.std(axis=0).max() > _ROUND_THE_CLOCK and np.ptp(self.days.time) > 2 * DAY)
 
-    def with_stacked(self, predicted: Float[np.ndarray, " days"]) -> "Panel":
+    def with_stacked(self, predicted: Float[np.ndarray, " days"]) -> Panel:
         columns = self.columns.copy()
         columns[:, self.layout.learned] = predicted
         return replace(self, columns=columns)

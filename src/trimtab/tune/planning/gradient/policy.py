@@ -83,7 +83,7 @@ class Policy(NamedTuple):
     unordered: list[Dense]
 
     @classmethod
-    def random(cls, features: int, grid: KnobGrid, width: int, rng: np.random.Generator) -> "Policy":
+    def random(cls, features: int, grid: KnobGrid, width: int, rng: np.random.Generator) -> Policy:
         sizes = _bins(grid)[grid.unordered].tolist() if grid.profiles is None else [len(grid.profiles) + 1]
         last = [Dense.random(width, size, rng, 0.01) for size in [2 * len(_ordered(grid)), *sizes]]
         return cls(Dense.random(features, width, rng), Dense.random(width, width, rng), last[0], last[1:])

@@ -30,7 +30,7 @@ class Logged(NamedTuple):
     advantage: Float[np.ndarray, "*rows"]
     log_truncation: Float[np.ndarray, "*rows"]  # log M, as data so that another M compiles nothing
 
-    def take(self, rows: np.ndarray) -> "Logged":
+    def take(self, rows: np.ndarray) -> Logged:
         return jax.tree.map(lambda leaf: leaf.take(rows, axis=0), self)
 
 

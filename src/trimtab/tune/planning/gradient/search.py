@@ -89,7 +89,7 @@ class GradientAscent:
     policy: Policy
 
     @classmethod
-    def fit(cls, data: Dataset) -> "GradientAscent":
+    def fit(cls, data: Dataset) -> GradientAscent:
         # Optax is slow to import, and a recommendation needs none of it.
         from trimtab.tune.models.ensemble.study import Study
         from trimtab.tune.planning.gradient.policy_gradient import learn_policy, logging_policy

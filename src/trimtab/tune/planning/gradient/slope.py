@@ -31,7 +31,7 @@ class Slope(NamedTuple):
     beta: Float[Either, ""]
 
     @classmethod
-    def of(cls, heads: Head, beta: float) -> "Slope":
+    def of(cls, heads: Head, beta: float) -> Slope:
         """For the reward, which is the first outcome."""
         back, output = np.hstack(list(heads.knobs.weight)), np.asarray(heads.output.weight)[:, None, :, 0]
         join = np.asarray(heads.join)

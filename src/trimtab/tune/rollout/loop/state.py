@@ -59,7 +59,7 @@ class LoopState:
     summary: dict[str, Any] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
 
-    def with_units(self, units: list[str], current: Float[np.ndarray, "units knobs"]) -> "LoopState":
+    def with_units(self, units: list[str], current: Float[np.ndarray, "units knobs"]) -> LoopState:
         """For `units`, which has all of the state's. The new ones run `current`."""
         if units == self.units:
             return self
@@ -78,7 +78,7 @@ class LoopState:
             **settings,  # type: ignore[arg-type]
         )
 
-    def measured_from(self, since: int) -> "LoopState":
+    def measured_from(self, since: int) -> LoopState:
         return replace(self, since=since, settled=0 * self.settled, settled_days=0, paths=self.paths[..., :0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -87,6 +87,6 @@ class LoopState:
         archive.save(path, _KIND, _VERSION, meta, arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "LoopState":
+    def load(cls, path: str | os.PathLike[str]) -> LoopState:
         _, meta, arrays = archive.load(path, _KIND, _VERSION)
         return cls(**(meta | arrays))
