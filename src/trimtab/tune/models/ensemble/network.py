@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from trimtab.tune.models.ensemble.contexts import RowContext
 
-Either = Array | np.ndarray
+type Either = Array | np.ndarray
 
 
 @jax.jit

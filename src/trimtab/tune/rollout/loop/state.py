@@ -75,7 +75,7 @@ class LoopState:
             baseline=self.baseline[:, :, at] * ~new[:, None],
             settled=self.settled[:, :, at] * ~new,
             reasons=["control" if each < 0 else self.reasons[each] for each in at],
-            **settings,  # type: ignore[arg-type]
+            **settings,
         )
 
     def measured_from(self, since: int) -> LoopState:

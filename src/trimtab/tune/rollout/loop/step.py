@@ -136,7 +136,7 @@ def _first_state(log: Log, spec: Spec, share: float | None, seed: int) -> LoopSt
         baseline_end=log.end,
         settled=np.zeros(baseline.shape[:-1]),
         paths=np.empty((baseline.shape[1], 2, 0)),
-        **dict.fromkeys(("start", "plan", "live", "ordered"), log.current),  # type: ignore[arg-type]
+        **dict.fromkeys(("start", "plan", "live", "ordered"), log.current),
         earlier=np.repeat(log.current[None], _LATEST_ARRIVAL, axis=0),
         overruled=np.zeros(len(log.units), bool),
         priority=np.zeros(len(log.units)),
