@@ -20,6 +20,7 @@ from trimtab import tune
 from trimtab.parallel import run_all
 from trimtab.sim import cells
 from trimtab.tune.models.blend import network_training as training
+from trimtab.tune.models.blend.inference import on_days
 
 
 def forward(perceptron, hidden, context, added=None):
@@ -87,7 +88,7 @@ def descend(cut, start, blocks, areas, turns, lesson):
 
 def held_out_error(network, contrasts):
     """Of the reward's contrasts, by the member that left each out, over that of predicting none."""
-    predicted = network.on_days(contrasts.panel)[contrasts.day, contrasts.fold[:, None], :1]
+    predicted = on_days(network, contrasts.panel)[contrasts.day, contrasts.fold[:, None], :1]
     wanted = contrasts.whitening @ contrasts.targets[..., :1]
     return np.nansum((contrasts.whitening @ predicted - wanted) ** 2) / np.nansum(wanted**2)
 

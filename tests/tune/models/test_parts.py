@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from trimtab import tune
 from trimtab.sim import synthetic
 from trimtab.tune.models.additive import empirical_bayes, polynomial, sign_flip
+from trimtab.tune.models.blend.inference import RowNetwork
 from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron
 from trimtab.tune.models.panel import panel
 
@@ -95,12 +96,13 @@ def test_the_network_and_its_gradient_match_a_plain_twin():
             hidden, added = both[:4] * (1 + np.tanh(both[4:])), 0
         return hidden @ receiver.readout[member]
 
-    predicted = network.predict(columns, context, network.hear(heard), np.array([2, 3]), options)
+    at_rows = RowNetwork(network, context, heard)
+    predicted = at_rows.predict(columns, np.array([2, 3]), options)
     for row, option, member in np.ndindex(predicted.shape[:3]):
-        inputs = np.where(np.isin(np.arange(6), [2, 3]), options[option], columns[row])
+        inputs = np.where(np.isin(np.arange(6), [2, 3]), options[option - 1], columns[row]) if option else columns[row]
         expected = plain(row, member, inputs, heard[row, :, member])
         np.testing.assert_allclose(predicted[row, option, member], expected, atol=1e-4)
-    gradient = network.gradient(columns, context, heard, weights)
+    gradient = at_rows.gradient(columns, weights)
     for row, kind, member, message in np.ndindex(heard.shape):
         step = 1e-5 * np.outer(np.arange(kinds) == kind, np.arange(messages) == message)
         up, down = (plain(row, member, columns[row], heard[row, :, member] + way * step) for way in (1, -1))

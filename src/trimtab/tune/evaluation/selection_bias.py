@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from trimtab.tune.models.dataset import REWARD
-from trimtab.tune.models.interface import Histogram, Move, Shifts, even_normals
+from trimtab.tune.models.interface import Histogram, Shifts, even_normals
 from trimtab.tune.planning.objective import TINY
 from trimtab.tune.planning.problem import PlanProblem
 
 
 def selection_bias(problem: PlanProblem, histograms: list[Histogram]) -> Float[np.ndarray, " knobs"]:
     """For each knob, the part of a chosen gain that the choosing alone could make."""
-    found = [problem.first_order(Move(np.array([knob]), each.values[:, None])) for knob, each in enumerate(histograms)]
+    found = problem.first_order([each.move(knob) for knob, each in enumerate(histograms)])
     return np.array([min(each.optimism / max(each.best_gain, TINY), 1.0) for each in found])
 
 

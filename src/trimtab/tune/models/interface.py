@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from trimtab.tune.models.dataset import Dataset
+from trimtab.tune.models.slicing import Units
 
 MEAN, ALL = slice(0, 1), slice(None)
 # No prediction goes beyond these shifts of a logarithm: a fall to nothing, and a rise of twenty times.
@@ -35,6 +36,9 @@ class Histogram(NamedTuple):
 
     values: Float[np.ndarray, " points"]
     shares: Float[np.ndarray, " points"]  # the part of the log that is nearest to each value
+
+    def move(self, knob: int) -> Move:
+        return Move(np.array([knob]), self.values[:, None])
 
 
 class Move(NamedTuple):
@@ -81,6 +85,7 @@ class Response(ABC):
     notes: list[str]
     links: csr_array | None = None  # a row for each unit, of those whose settings it feels
     identified: bool = True  # false where the effects may be due to something that the log hides
+    divisible: bool = False  # whether `take` can give a part of the units
 
     @abstractmethod
     def shifts(self, settings: Settings, draws: slice) -> Shifts:
@@ -104,6 +109,10 @@ class Response(ABC):
 
     def holding(self, settings: Settings) -> Response:
         """The response of each unit to its own setting alone, while the others run `settings`."""
+        return self
+
+    def take(self, units: Units, draws: slice) -> Response:
+        """Of a `holding` response: the same for some units, small enough to send, and to be asked for these draws."""
         return self
 
     def emission(self, settings: Settings, move: Move | None = None) -> Float[np.ndarray, "units cases channels"]:

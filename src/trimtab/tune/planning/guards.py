@@ -33,17 +33,7 @@ class Guard:
     weighted: bool = True  # false for a limit on each unit's own level
 
     def worsening(self, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
-        if (
-            self.measure == SERVED
-            and self.objective.response.links is not None
-            and self.objective.baselines[SERVED].logarithmic
-        ):
-            # A cell can draw only the users that are there, so a rise counts as no more than its logarithm.
-            change = self.objective.change(SERVED, shifts)
-            return -np.where(change > 0, self.objective.today[SERVED][:, None] * shifts[SERVED], change)
-        if self.weighted:
-            return -self.objective.improvement(self.measure, shifts)
-        return -self.objective.sign[self.measure] * self.objective.change(self.measure, shifts)
+        return self.objective.worsening(self.measure, self.weighted, shifts)
 
     def excess(self, shifts: Shifts) -> Float[np.ndarray, " rows"]:
         """How far each row is past its allowance. `shifts` holds all draws."""

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from trimtab.tune.models.interface import Histogram, Move, Settings
 from trimtab.tune.models.panel.unit_days import group_mean
+from trimtab.tune.models.slicing import Units
 from trimtab.tune.planning.problem import PlanProblem
 from trimtab.tune.spec.schema import Spec
 
@@ -22,6 +23,10 @@ class Coordinate:
     move: Move
     open: Bool[np.ndarray, "units options"]
     group: Int[np.ndarray, " units"] | None  # units that must take the same option
+
+    def take(self, units: Units) -> Coordinate:
+        group = None if self.group is None else np.unique(self.group[units], return_inverse=True)[1]
+        return Coordinate(self.move, self.open[units], group)
 
     def values(self, chosen: Int[np.ndarray, " units"], start: Settings) -> Float[np.ndarray, "units moved"]:
         """Option 0 is to stay at `start`."""

@@ -24,8 +24,22 @@ class OptionTable(NamedTuple):
     """What each unit's options on one coordinate add to the objective and to each guard, with the neighbours' part."""
 
     worth: Float[np.ndarray, "units 1+options"]
-    worsening: Float[np.ndarray, "guards units 1+options"]
+    worsening: Float[np.ndarray, "units guards 1+options"]
     shed: Float[np.ndarray, "units 1+options"]  # the weight that it loses for the fleet, by `Shedding`
+
+
+class UnitMultipliers(NamedTuple):
+    """The multipliers as the units meet them."""
+
+    guards: Float[np.ndarray, "units guards"]
+    shedding: Float[np.ndarray, " coordinates"]  # empty with no neighbours
+
+    def cost(self, index: int, table: OptionTable) -> Float[np.ndarray, "units 1+options"]:
+        """Of each option on a coordinate."""
+        cost = np.einsum("ug,ugo->uo", self.guards, table.worsening)
+        if len(self.shedding) and self.shedding[index]:
+            cost += np.float32(self.shedding[index]) * (table.shed - table.shed[:, :1])
+        return cost
 
 
 class Multipliers:
@@ -50,27 +64,18 @@ class Multipliers:
         self._set(np.zeros(len(sizes)))
 
     def _set(self, point: np.ndarray) -> None:
-        _, *rows, self.shedding = np.split(point * self.scale, self.ends)
+        _, *rows, shedding = np.split(point * self.scale, self.ends)
         by_unit = [guard.scope.T @ row for guard, row in zip(self.guards, rows, strict=True)]
-        self.point, self.prices = point.copy(), np.reshape(by_unit, (-1, len(self.units))).astype(np.float32)
-
-    def cost(self, index: int, table: OptionTable) -> Float[np.ndarray, "units 1+options"]:
-        """Of each option on a coordinate, at the present prices."""
-        cost = np.zeros_like(table.worth)
-        if self.shed and self.shedding[index]:
-            cost += np.float32(self.shedding[index]) * (table.shed - table.shed[:, :1])
-        for price, worsening in zip(self.prices, table.worsening, strict=True):
-            if price.any():
-                cost += price[:, None] * worsening
-        return cost
+        self.point = point.copy()
+        self.by_unit = UnitMultipliers(np.reshape(by_unit, (-1, len(self.units))).T.astype(np.float32), shedding)
 
     def choose(self, index: int, table: OptionTable) -> Int[np.ndarray, " units"]:
-        return self.coordinates[index].best(table.worth - self.cost(index, table))
+        return self.coordinates[index].best(table.worth - self.by_unit.cost(index, table))
 
     def _outcome(self, tables: list[OptionTable], chosen: list[np.ndarray]) -> tuple[float, np.ndarray]:
         """The worth of the chosen options, and what they add to each constraint."""
         pairs = list(zip(tables, chosen, strict=True))
-        added = np.array([table.worsening[:, self.units, best] for table, best in pairs], float)
+        added = np.array([table.worsening[self.units, :, best].T for table, best in pairs], float)
         rows = [guard.scope @ row for guard, row in zip(self.guards, added.sum(axis=0), strict=True)]
         shed = [table.shed[self.units, best].sum(dtype=float) for table, best in pairs if self.shed]
         return sum(table.worth[self.units, best].sum(dtype=float) for table, best in pairs), np.concatenate(

@@ -7,10 +7,12 @@ from jaxtyping import Float
 
 from trimtab.tune.models.dataset import FIRST_GUARDRAIL, REWARD, SERVED
 from trimtab.tune.models.interface import MEAN, Margins, Move, Response, Settings, Shifts
+from trimtab.tune.models.slicing import Units, cut
 from trimtab.tune.spec.schema import Spec
 
 Value = Callable[[Shifts], Float[np.ndarray, "units cases"]]  # each unit's part of something that adds up
 TINY = 1e-300
+_FEW_DRAWS = 8
 _STEP = 1e-4  # of a score, for a derivative
 # A unit that has collapsed can gain, and that gain is given as a part of this much of its usual size.
 _LEAST_BASELINE = 0.05
@@ -39,7 +41,15 @@ class FleetObjective:
         self.own_size = np.maximum(np.abs(self.today[REWARD]), np.maximum(floor, TINY))
         weighted = self.weight[REWARD] * self.own_size
         self.baseline_reward = np.maximum(weighted, 1e-12 * (weighted.mean() or 1.0))
+        self._fleet_mean = {m: self.weight[m] @ self.today[m] / max(self.weight[m].sum(), TINY) for m in self.baselines}
+        self.linked = response.links is not None
         self.no_shift = {measure: np.zeros((len(weighted), 1), np.float32) for measure in self.baselines}
+
+    def take(self, units: Units, alone: Response) -> FleetObjective:
+        """For some units, whose own response is `alone`. Totals over the fleet are not to be asked of it."""
+        baselines = {m: cut(each, units, "value", "weight", "size", "error") for m, each in self.baselines.items()}
+        by_unit = "today", "weight", "known", "own_size", "baseline_reward", "no_shift"
+        return cut(self, units, *by_unit, baselines=baselines, response=alone)
 
     def change(self, measure: int, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
         return self.baselines[measure].change(shifts[measure])
@@ -49,9 +59,17 @@ class FleetObjective:
         change, weight, today = self.change(measure, shifts), self.weight[measure], self.today[measure]
         total = weight[:, None] * change
         if measure in self.follows:
-            above = (today - weight @ today / max(weight.sum(), TINY))[:, None] + change
+            above = (today - self._fleet_mean[measure])[:, None] + change
             total += self.change(SERVED, shifts) * above * (weight[:, None] > 0)
         return self.sign[measure] * total
+
+    def worsening(self, measure: int, weighted: bool, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
+        """What a guard limits: each unit's part of the measure's total or, if not `weighted`, its own level."""
+        if measure == SERVED and self.linked and self.baselines[SERVED].logarithmic:
+            # A cell can draw only the users that are there, so a rise counts as no more than its logarithm.
+            change = self.change(SERVED, shifts)
+            return -np.where(change > 0, self.today[SERVED][:, None] * shifts[SERVED], change)
+        return -(self.improvement(measure, shifts) if weighted else self.sign[measure] * self.change(measure, shifts))
 
     def gain(self, shifts: Shifts) -> Float[np.ndarray, "units cases"]:
         return self.improvement(REWARD, shifts)
@@ -83,12 +101,6 @@ class FleetObjective:
         margins = {m: ((value(mean | {m: mean[m] + _STEP}) - now) / _STEP).astype(np.float32) for m in mean}
         return {measure: margin for measure, margin in margins.items() if margin.any()}
 
-    def unilateral(self, settings: Settings) -> Callable[[Settings], Float[np.ndarray, " units"]]:
-        """The fleet's gain, up to a constant for each unit, if that unit alone runs another setting than these."""
-        response, alone = self.response, self.response.holding(settings)
-        spillover = response.spillover(settings, self.margins(self.gain, response.shifts(settings, MEAN)), MEAN)
-        return lambda own: (self.gain(alone.shifts(own, MEAN)) + (response.emission(own) @ spillover)[:, 0])[:, 0]
-
     def contribution(
         self, value: Value, settings: Settings, shifts: Shifts, draws: slice
     ) -> Float[np.ndarray, "units draws"]:
@@ -108,4 +120,8 @@ def spilled(
 ) -> Float[np.ndarray, "units 1+options draws"]:
     """What the others gain if a unit takes each option in place of its current values, which come first."""
     emitted = response.emission(settings, move)
-    return (emitted - emitted[:, :1]) @ spillover
+    if spillover.shape[2] > _FEW_DRAWS:
+        worth = emitted @ spillover
+    else:  # a product for each unit would be too small for BLAS
+        worth = np.einsum("xcu,dxu->cdu", emitted.T, np.ascontiguousarray(spillover.T)).transpose(2, 0, 1)
+    return worth - worth[:, :1]

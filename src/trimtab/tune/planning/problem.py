@@ -1,31 +1,25 @@
 """What an optimiser is given, and what it gives back."""
 
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from operator import call
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trimtab.tune.models.dataset import REWARD, Dataset
-from trimtab.tune.models.interface import ALL, Move, Response, Settings
+from trimtab.parallel import side_by_side
+from trimtab.tune.models.dataset import Dataset
+from trimtab.tune.models.interface import ALL, MEAN, Move, Response, Settings
 from trimtab.tune.models.panel.unit_days import unit_days
-from trimtab.tune.planning.allowed import Allowed
+from trimtab.tune.models.slicing import Units, join, rows_of
+from trimtab.tune.planning.allowed import Allowed, components
+from trimtab.tune.planning.first_order import FirstOrder, expand
 from trimtab.tune.planning.guards import enforced, list_guards
-from trimtab.tune.planning.objective import FleetObjective, spilled
+from trimtab.tune.planning.objective import FleetObjective
 from trimtab.tune.planning.support import Support
 
-_OPTIONS_AT_ONCE = 200_000  # over all units, so that their draws take little memory
-
-
-class FirstOrder(NamedTuple):
-    """The fleet's gain from a move, starting from the current settings, to first order in the scores."""
-
-    gain: Float[np.ndarray, "units options"]  # if one unit alone takes an option
-    std: Float[np.ndarray, "units options"]
-    total: Float[np.ndarray, "draws options"]  # if all do
-    spillover: Float[np.ndarray, " options"]  # the part of its estimate that units get from each other
-    best_gain: float  # if each takes its best open option
-    optimism: float  # by how much a draw's own best options look better to it than to the estimate, on average
+_UNITS_IN_A_PART = 1500  # enough work to be worth sending, and few enough for the processor's cache
 
 
 class PlanProblem:
@@ -49,9 +43,42 @@ class PlanProblem:
         return self.response.holding(self.response.current)
 
     @cached_property
-    def _margins(self) -> tuple[dict[int, np.ndarray], np.ndarray]:
-        margins = self.objective.margins(self.objective.gain, self.objective.no_shift)
-        return margins, self.response.spillover(self.response.current, margins, ALL)
+    def parts(self) -> list[Units]:
+        """With the neighbours held, each part is a task of its own. Units that share a knob stay together."""
+        units = len(self.allowed.current)
+        count = -(-units // _UNITS_IN_A_PART) if self.alone.divisible else 1
+        groups = [group for group in self.allowed.shared if group is not None]
+        if count == 1 or not groups:
+            return [slice(units * part // count, units * (part + 1) // count) for part in range(count)]
+        firsts = [np.unique(group, return_index=True)[1][np.unique(group, return_inverse=True)[1]] for group in groups]
+        tied = components(units, np.tile(np.arange(units), len(groups)), np.concatenate(firsts))
+        part = ((np.bincount(tied).cumsum() - 1) * count // units)[tied]
+        return [np.flatnonzero(part == number) for number in np.unique(part)]
+
+    def run[Result](self, tasks: Sequence[Callable[[], Result]], near: bool = False) -> list[Result]:
+        """On the cluster or, if there is none or the tasks are too short to leave (`near`), on this machine's cores."""
+        if len(self.parts) == 1:
+            return [task() for task in tasks]
+        return side_by_side(call, tasks, None if near else self.data.executor)
+
+    def unilateral(self, settings: Settings) -> Callable[[list[Settings]], Float[np.ndarray, "cases units"]]:
+        """The fleet's gain, up to a constant for each unit, if that unit alone runs another setting than these."""
+        response, objective, alone = self.response, self.objective, self.response.holding(settings)
+        spillover = response.spillover(
+            settings, objective.margins(objective.gain, response.shifts(settings, MEAN)), MEAN
+        )
+        parts = [(units, objective.take(units, alone.take(units, MEAN))) for units in self.parts]
+
+        def worth(units: Units, part: FleetObjective, cases: list[Settings]) -> Float[np.ndarray, "units cases"]:
+            own, felt = (case[units] for case in cases), spillover[units]
+            return np.hstack(
+                [
+                    part.gain(part.response.shifts(case, MEAN)) + (part.response.emission(case) @ felt)[:, 0]
+                    for case in own
+                ]
+            )
+
+        return lambda cases: join(self.parts, self.run([partial(worth, *part, cases) for part in parts], near=True)).T
 
     @cached_property
     def _usual(self) -> Settings:
@@ -84,25 +111,24 @@ class PlanProblem:
             is_open &= self.backed(knob, values)
         return is_open
 
-    def first_order(self, move: Move) -> FirstOrder:
-        if (key := move.knobs.tobytes() + move.values.tobytes()) not in self._first_order:
-            self._first_order[key] = self._expand(move)
-        return self._first_order[key]
-
-    def _expand(self, move: Move) -> FirstOrder:
-        (margins, spillover), current = self._margins, self.response.current
-        parts, best, estimate = [], np.zeros(1), np.zeros(1)
-        count = min(len(move.values), len(move.values) * len(current) // _OPTIONS_AT_ONCE + 1)
-        for some in (Move(move.knobs, values) for values in np.array_split(move.values, count)):
-            rises = self.alone.rises(current, some, ALL)
-            gains = spilled(self.response, current, some, spillover) + np.zeros_like(rises[REWARD])
-            to_others = gains[:, 1:, 0].sum(axis=0)
-            gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
-            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T, to_others))
-            for option in (gains * (self.open(some) & (self.excess(some) == 0))[..., None]).swapaxes(0, 1):
-                estimate, best = np.where(option > best, option[:, :1], estimate), np.maximum(option, best)
-        gain, std, total, to_others = map(np.hstack, zip(*parts, strict=True))
-        return FirstOrder(gain, std, total, to_others, best[:, 0].sum(), (best - estimate)[:, 1:].sum(axis=0).mean())
+    def first_order(self, moves: list[Move]) -> list[FirstOrder]:
+        keys = [move.knobs.tobytes() + move.values.tobytes() for move in moves]
+        if new := {key: move for key, move in zip(keys, moves, strict=True) if key not in self._first_order}:
+            margins = self.objective.margins(self.objective.gain, self.objective.no_shift)
+            spillover = self.response.spillover(self.response.current, margins, ALL)
+            firm = [self.open(move) & (self.excess(move) == 0) for move in new.values()]
+            tasks = [
+                partial(
+                    expand, self.alone.take(units, ALL), list(new.values()), *rows_of((firm, margins, spillover), units)
+                )
+                for units in self.parts
+            ]
+            for key, parts in zip(new, zip(*self.run(tasks), strict=True), strict=True):
+                gain, std, *sums = zip(*parts, strict=True)
+                self._first_order[key] = FirstOrder(
+                    join(self.parts, gain), join(self.parts, std), *(np.sum(each, 0) for each in sums)
+                )
+        return [self._first_order[key] for key in keys]
 
 
 class Choice(NamedTuple):

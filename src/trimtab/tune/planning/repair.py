@@ -75,5 +75,13 @@ def _knapsack(
         bounds.append(bound[binding])
     # A change that loses on its own was chosen for what it does for the others, so it is no gain to undo it.
     worth = np.maximum(gain, 1e-3 * problem.objective.baseline_reward) @ members
-    solved = linprog(-worth / worth.mean(), vstack(rows), np.concatenate(bounds), bounds=(0, 1), method="highs")
+    # Few rows are tight, so the simplex method takes a few steps, and less time than a presolve.
+    solved = linprog(
+        -worth / worth.mean(),
+        vstack(rows),
+        np.concatenate(bounds),
+        bounds=(0, 1),
+        method="highs-ds",
+        options={"presolve": False},
+    )
     return (solved.x > _WHOLE)[bundle] if solved.success else np.zeros(len(bundle), bool)

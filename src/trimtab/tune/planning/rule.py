@@ -76,10 +76,11 @@ def _train(problem: PlanProblem, menu: _Menu) -> Positions:
     velocity, square = np.zeros_like(positions), np.zeros(len(menu.gaps))
     for step, spread in enumerate(np.geomspace(*_SPREADS, steps)):
         if step % _HELD_STEPS == 0:
-            worth = problem.objective.unilateral(menu.settings(positions))
+            worth = problem.unilateral(menu.settings(positions))
         noise = rng.standard_normal(positions.shape) * np.maximum(spread, _LEAST_SPREAD / menu.gaps)
         inside = positions.clip(0, 1)
-        pull = (worth(menu.settings(inside + noise)) - worth(menu.settings(inside - noise)))[:, None] * noise
+        ahead, behind = worth([menu.settings(inside + noise), menu.settings(inside - noise)])
+        pull = (ahead - behind)[:, None] * noise
         pull[pull * (positions - inside) > 0] = 0  # a unit that is past an end gains nothing by going farther
         slope = context @ np.linalg.solve(fisher, context.T @ pull)
         velocity += (1 - _MOMENTUM) * (slope - velocity)

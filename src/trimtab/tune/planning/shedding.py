@@ -8,13 +8,17 @@ What the log leaves open is settled by the distance between sites. Where they ar
 up may have no other cell, while those that it draws mostly had one.
 """
 
+from functools import partial
+
 import numpy as np
 from jaxtyping import Float
 
 from trimtab.tune.data.places import sparsities
 from trimtab.tune.models.dataset import SERVED
-from trimtab.tune.models.interface import ALL, MEAN, Shifts
+from trimtab.tune.models.interface import ALL, MEAN, Move, Response, Shifts
+from trimtab.tune.models.slicing import Units, cut
 from trimtab.tune.planning.moves import Coordinate
+from trimtab.tune.planning.objective import spilled
 from trimtab.tune.planning.problem import PlanProblem
 
 # Users that are picked up spread over about a dozen cells, so their sum is that much noisier than the cell's own count.
@@ -34,11 +38,14 @@ class Shedding:
         shown, possible = _loss_rates(problem, coordinates, margin)
         self._rates = [margin * np.maximum(each, sparsity * most) for each, most in zip(shown, possible, strict=True)]
         self._credit = 1 - sparsity
-        self._so_far = [np.zeros((1, 1), np.float32)] * len(coordinates)
+        self._so_far = [np.zeros_like(margin)] * len(coordinates)
         if log.origin is not None:
             alone, knobs = problem.alone, np.arange(log.origin.shape[1])
             backs = (np.where(np.isin(knobs, each.move.knobs), log.origin, response.current) for each in coordinates)
             self._so_far = [-alone.shifts(back, MEAN)[SERVED] for back in backs]
+
+    def take(self, units: Units) -> Shedding:
+        return cut(self, units, "_rates", "_credit", "_so_far")
 
     def __call__(self, coordinate: int, rises: Shifts) -> Float[np.ndarray, "units 1+options"]:
         """To first order, since a cell can draw only the users that are there."""
@@ -50,15 +57,28 @@ def _loss_rates(
     problem: PlanProblem, coordinates: list[Coordinate], margin: Float[np.ndarray, "units 1"]
 ) -> Float[np.ndarray, "2 coordinates"]:
     """The regression of the fleet's change on the moving unit's own: as much as the log shows, and as it may be."""
-    response, current = problem.response, problem.response.current
-    spillover, alone, rates = response.spillover(current, {SERVED: margin}, ALL), problem.alone, []
-    for each in coordinates:
-        some = np.unique(np.linspace(0, len(each.move.values) - 1, _OPTIONS).round().astype(int))
-        move = each.move._replace(values=each.move.values[some])
-        drawn = margin[..., None] * alone.rises(current, move, ALL)[SERVED][:, 1:]
-        own, emitted = drawn[..., 0], response.emission(current, move)
-        size = max(float((own**2).sum()), 1e-30)
-        lost = 1 + np.tensordot((own[:, None] @ (emitted[:, 1:] - emitted[:, :1]))[:, 0], spillover) / size
-        std = max(lost[1:].std(), _PICK_UP_NOISE * np.tensordot(own, drawn)[1:].std() / size)
+    spillover, moves, rates = problem.response.spillover(problem.response.current, {SERVED: margin}, ALL), [], []
+    for knobs, values in (each.move for each in coordinates):
+        moves.append(Move(knobs, values[np.unique(np.linspace(0, len(values) - 1, _OPTIONS).round().astype(int))]))
+    tasks = [
+        partial(_moments, problem.alone.take(units, ALL), moves, margin[units], spillover[units])
+        for units in problem.parts
+    ]
+    for own, others in np.sum(problem.run(tasks), axis=0):
+        size = max(float(own[0]), 1e-30)
+        lost = 1 + others / size
+        std = max(lost[1:].std(), _PICK_UP_NOISE * own[1:].std() / size)
         rates.append((lost[0] - 2 * std - _UNSEEN, lost[0].clip(0) + std))
     return np.clip(rates, 0, [1, _MOST_RATE]).T.astype(np.float32)
+
+
+def _moments(
+    alone: Response, moves: list[Move], margin: np.ndarray, spillover: np.ndarray
+) -> Float[np.ndarray, "moves 2 draws"]:
+    """Sums of a unit's estimated change times each draw of that change, and of the others' change."""
+    sums, spillover = [], np.ascontiguousarray(spillover)
+    for move in moves:
+        drawn = margin[..., None] * alone.rises(alone.current, move, ALL)[SERVED][:, 1:]
+        own, others = drawn[..., 0], spilled(alone, alone.current, move, spillover)[:, 1:]
+        sums.append([np.tensordot(own, each) for each in (drawn, others)])
+    return np.array(sums)

@@ -3,11 +3,13 @@
 Tables have a row per feature and a column per unit, so that picking features copies whole rows.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+
+from trimtab.tune.models.slicing import Units
 
 _ROWS_AT_ONCE = 256
 
@@ -56,6 +58,9 @@ class Polynomial:
         np.add.at(by_factor, (self.term, self.factor), self.weights[:, 0])
         each = np.arange(len(self.terms))
         return Polynomial(self.terms, each, each, by_factor @ self.factors, np.ones((len(each), 1), np.float32))
+
+    def take(self, units: Units) -> Polynomial:
+        return replace(self, factors=self.factors[:, units])
 
     def __call__(self, columns: Float[np.ndarray, "rows columns"], unit: np.ndarray | None = None) -> np.ndarray:
         """The value in each draw. Rows are the units, unless each names its `unit`."""

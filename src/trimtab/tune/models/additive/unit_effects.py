@@ -12,6 +12,7 @@ from trimtab.tune.models.interface import ALL, MEAN
 from trimtab.tune.models.panel.outcome import ScoredMeasure
 from trimtab.tune.models.panel.panel import BlockBatch, Panel
 from trimtab.tune.models.panel.unit_days import group_mean
+from trimtab.tune.models.slicing import Units, cut
 
 
 class UnitEffects:
@@ -76,6 +77,18 @@ class UnitEffects:
                 axis=(1, 2)
             )
         return residual - np.einsum("ij,ij->i", columns, self.own[batch.unit, :, 0])
+
+    def take(self, units: Units, draws: slice) -> UnitEffects:
+        """For some units, and with no more draws than these."""
+        mean = self._mean.take(units)
+        return cut(
+            self,
+            units,
+            *("size", "level", "setting_effect", "_own_mean", "stacking_weight"),
+            own=self._own(draws)[units],
+            _mean=mean,
+            _drawn=mean if draws == MEAN else self._drawn.take(units),
+        )
 
     def shared(self, draws: slice) -> Polynomial:
         """The part of the score that comes from the fleet's curves."""

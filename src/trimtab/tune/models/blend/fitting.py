@@ -14,6 +14,7 @@ from trimtab.tune.models.additive.fitting import Complexity, MeasureFit, Pilot
 from trimtab.tune.models.additive.sign_flip import responds
 from trimtab.tune.models.blend.calibration import Calibration, HeldOutFold
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
+from trimtab.tune.models.blend.inference import on_days
 from trimtab.tune.models.blend.mediation import direct_measure, fit_elasticity
 from trimtab.tune.models.blend.network import GatedNetwork
 from trimtab.tune.models.dataset import REWARD, SERVED, Dataset
@@ -113,7 +114,7 @@ def _contrasts(fits: dict[int, MeasureFit], pilots: dict[int, Pilot], fold: np.n
 
 
 def _out_of_fold(network: GatedNetwork, panel: Panel, fold: np.ndarray) -> Float[np.ndarray, "days measures"]:
-    predicted = network.on_days(panel)
+    predicted = on_days(network, panel)
     unseen = fold[:, None] == np.arange(predicted.shape[1]) % FOLDS
     return np.einsum("dkm,dk->dm", predicted, unseen / unseen.sum(axis=1, keepdims=True))
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from trimtab.parallel import side_by_side
 from trimtab.tune.models.blend.areas import Areas, cover
 from trimtab.tune.models.blend.contrasts import FOLDS, Contrasts
+from trimtab.tune.models.blend.inference import on_days
 from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron
 
 _WIDTH, _DEPTH, _SENDER_WIDTH, _MESSAGES = 32, 2, 24, 8  # twice the width gains little, even on 3,000 units
@@ -153,7 +154,7 @@ class NetworkTrainer:
 def _gain_on_curves(network: GatedNetwork, contrasts: Contrasts, members: int) -> float:
     """The t-statistic of the first members' out-of-fold predictions, as a regressor beside the plain curves."""
     held, white = np.flatnonzero(contrasts.fold < members), contrasts.whitening
-    predicted = network.on_days(contrasts.panel)[contrasts.day[held], contrasts.fold[held, None], 0]
+    predicted = on_days(network, contrasts.panel)[contrasts.day[held], contrasts.fold[held, None], 0]
     residual = contrasts.residual[held]
     both = white[held] @ np.dstack([predicted, contrasts.targets[held, :, 0] - residual, residual])
     (predicted, curves, residual), flat = np.moveaxis(both, 2, 0), both.reshape(-1, 3)
