@@ -121,6 +121,10 @@ def commands(size: Size) -> list[Command]:
             ("tune trial",),
         ),
         Command(
+            "tune assess changed/log.csv --spec changed/spec.toml --out assessment",
+            lambda: tune.assess_change("changed/log.csv", "changed/spec.toml").write("assessment"),
+        ),
+        Command(
             "tune export plan --out changes", lambda: tune.export_changes("plan").write("changes"), ("tune recommend",)
         ),
         Command(
@@ -198,6 +202,15 @@ def write_supplier_files(size: Size) -> None:
     meters.with_columns(pl.col("kwh") * rng.gamma(4, 0.25, len(meters))).write_parquet("meters.parquet")
 
 
+def write_changed_log(size: Size) -> None:
+    """Nine days with no change, and then five on which a tenth of the cells run another tilt."""
+    world = cells.simulate(size.cells, policy="fixed")
+    tilted = world.current.gather_every(10).select(
+        "cell", tilt=pl.col("tilt") + pl.when(pl.col("tilt") < 10).then(1).otherwise(-1)
+    )
+    world.run(tilted, days=5).write("changed")
+
+
 def time_library(command: Command) -> None:
     seconds = []
     for _ in range(2):
@@ -221,6 +234,7 @@ def time_size(label: str, only: list[str]) -> None:
         return measure_process([*TRIMTAB, *command.words.split()], env=environment | cache)
 
     write_supplier_files(size)
+    write_changed_log(size)
     print(f"{size}. --help: {measure_process([*TRIMTAB, '--help'], repeats=3)}")
     print("| Command | Cold | Warm | MB | Warm over baseline | Library, cold | Warm | MB |", "|---" * 8 + "|", sep="\n")
     for command in every.values():

@@ -1,7 +1,7 @@
 """The ensemble's view of each unit's outcomes as a function of its knobs, with the state encoded once."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from trimtab.tune.models.ensemble.blocks import in_blocks
+from trimtab.tune.models.ensemble.blocks import blocks, in_blocks
 from trimtab.tune.models.ensemble.contexts import RowContext
 from trimtab.tune.models.ensemble.network import Body, Either, Head, RewardNetwork
 
@@ -48,8 +48,8 @@ def _encode(bodies: Body, contexts: RowContext) -> Float[Array, "rows members wi
 
 
 @jax.jit
-def _predict(heads: Head, rows: tuple[Encoding, Array]) -> Float[Array, "rows members outcomes"]:
-    return jax.vmap(partial(outcomes, heads))(*rows)
+def _predict(heads: Head, positions: Array, state: Encoding) -> Float[Array, "rows members outcomes"]:
+    return jax.vmap(partial(outcomes, heads))(state, positions)
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,17 @@ class EncodedUnits:
     def take(self, units: np.ndarray | slice) -> EncodedUnits:
         return replace(self, state=self.state.take(units))
 
+    @cached_property
+    def _on_device(self) -> tuple[Head, list[Encoding]]:
+        """A plan asks about the same units hundreds of times."""
+        return jax.device_put((self.heads, list(blocks(self.state))))
+
     def predict(
         self, positions: Float[np.ndarray, "*batch units positions"]
     ) -> Float[np.ndarray, "*batch units members outcomes"]:
         if not len(self):
             return np.zeros((*positions.shape[:-1], *self.heads.output.bias.shape), np.float32)
-        heads, flat = jax.device_put(self.heads), positions.reshape(-1, positions.shape[-1])
-
-        def block(rows: tuple[np.ndarray, np.ndarray]) -> Array:
-            return _predict(heads, (self.state.take(rows[0]), rows[1]))
-
-        predicted = in_blocks(block, (np.arange(len(flat)) % len(self), flat))
-        return predicted.reshape(*positions.shape[:-1], *predicted.shape[1:])
+        heads, states = self._on_device
+        flat = positions.reshape(-1, *positions.shape[-2:])
+        predicted = np.stack([in_blocks(partial(_predict, heads), each, beside=[states]) for each in flat])
+        return predicted.reshape(*positions.shape[:-1], *predicted.shape[2:])

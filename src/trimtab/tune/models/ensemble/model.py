@@ -115,11 +115,9 @@ class EnsembleResponse(Response):
 
     def shifts(self, settings: Settings, draws: slice) -> Shifts:
         """A unit that keeps its setting keeps its prediction, to the last bit."""
-        moved = np.flatnonzero(((settings != self.current) & ~np.isnan(settings)).any(axis=1))
-        members = np.zeros_like(self._now)
-        members[moved] = (
-            self.units.take(moved).predict(self.grid.encode(settings[moved])) - self._now[moved]
-        ) * self._scale
+        moved = ((settings != self.current) & ~np.isnan(settings)).any(axis=1)
+        predicted = self.units.predict(self.grid.encode(settings)) if moved.any() else self._now
+        members = np.where(moved[:, None, None], (predicted - self._now) * self._scale, 0)
         mean = members.mean(axis=1, keepdims=True)
         shifts = mean if draws == MEAN else np.hstack([mean, members])
         return {measure: shifts[..., at] for at, measure in enumerate(self._measures)}
