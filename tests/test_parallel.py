@@ -27,3 +27,12 @@ def test_the_client_has_one_blas_thread_only_beside_workers():
         for executor, threads in ((None, 2), (pool, 1)):
             with parallel.beside_workers(executor):
                 assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {threads}
+
+
+def test_tasks_never_get_more_blas_threads_than_the_user_allows(monkeypatch):
+    def threads(_):
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    monkeypatch.setattr(parallel.os, "process_cpu_count", lambda: 16)
+    with parallel.blas_threads(16), threadpool_limits(1, "blas"):
+        assert parallel.side_by_side(threads, [0, 1]) == [{1}, {1}]

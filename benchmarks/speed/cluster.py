@@ -11,7 +11,10 @@ import pickle
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
+from itertools import chain
+from operator import call
+from types import SimpleNamespace
 
 import cloudpickle
 import distributed
@@ -24,23 +27,33 @@ from trimtab.parallel import connect, run_all
 from trimtab.sim.cells import simulate
 from trimtab.sim.demand_population import population
 
+BYTES_A_SECOND = 1.25e9  # of the client's link, at 10 Gbit/s
+
 
 class Measuring(Executor):
+    """`rounds` holds the tasks that were sent together, each as its name, its seconds and its bytes."""
+
     def __init__(self):
-        self.tasks = defaultdict(list)
+        self.rounds = [[]]
         self.packing = 0.0
 
     def submit(self, task, /):
         start = time.process_time()
-        result = task()
+        sent = cloudpickle.dumps(task, pickle.HIGHEST_PROTOCOL)
+        received = pickle.loads(sent)
+        begun = time.process_time()
+        result = received()
         done = time.process_time()
-        size = sum(len(cloudpickle.dumps(each, pickle.HIGHEST_PROTOCOL)) for each in (task, result))
-        self.packing += time.process_time() - done
-        function = getattr(task.args[1], "func", task.args[1])
-        self.tasks[getattr(function, "__name__", type(function).__name__).strip("_")].append((done - start, size))
-        future = Future()
-        future.set_result(result)
-        return future
+        size = len(sent) + len(cloudpickle.dumps(result, pickle.HIGHEST_PROTOCOL))
+        self.packing += begun - start + time.process_time() - done
+        function = task.args[2] if task.args[1] is call else task.args[1]
+        function = getattr(function, "func", function)
+        self.rounds[-1].append((getattr(function, "__name__", type(function).__name__).strip("_"), done - begun, size))
+        return SimpleNamespace(result=lambda: self._waited_for(result), cancel=lambda: False)
+
+    def _waited_for(self, result):
+        self.rounds += [[]] * bool(self.rounds[-1])
+        return result
 
 
 def report(work, job):
@@ -49,14 +62,16 @@ def report(work, job):
     # As on a worker. Threads that wait for a matrix product would count as work.
     with threadpool_limits(1, "blas"):
         timing = measure(lambda: job(executor))
-    total = time.process_time() - start - executor.packing
-    shared = sum(seconds for tasks in executor.tasks.values() for seconds, _ in tasks)
+    total, by_name = time.process_time() - start - executor.packing, defaultdict(list)
+    for name, *figures in chain(*executor.rounds):
+        by_name[name].append(figures)
+    shared, size = np.vstack(list(by_name.values())).sum(axis=0)
     kinds = "; ".join(
         f"{len(tasks)} x {name} of {np.median(tasks, axis=0)[0]:.2f} s and {np.median(tasks, axis=0)[1] / 1e6:.1f} MB"
-        for name, tasks in executor.tasks.items()
+        for name, tasks in by_name.items()
     )
-    longest = sum(max(seconds for seconds, _ in tasks) for tasks in executor.tasks.values())
-    bound = f"at most {total / (total - shared + longest):.1f} times as fast"
+    least = total - shared + sum(max((seconds for _, seconds, _ in tasks), default=0) for tasks in executor.rounds)
+    bound = f"at most {total / least:.1f} times as fast, or {total / (least + size / BYTES_A_SECOND):.1f} at 10 Gbit/s"
     print(
         f"{work}: {total:.1f} s, {timing.peak_bytes / 1e6:,.0f} MB | {shared / total:.0%} in tasks | {kinds} | {bound}"
     )

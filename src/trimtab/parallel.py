@@ -4,18 +4,25 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from trimtab.errors import InputError
 
 _CONNECT_SECONDS = 10
 
 
-def _blas_threads(count: int) -> AbstractContextManager[object]:
+@cache
+def _blas() -> Any:
     import scipy.linalg  # noqa: F401  # it brings a second BLAS, and a limit binds only those that are loaded
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
-    return threadpool_limits(count, "blas")
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(most: int) -> AbstractContextManager[object]:
+    """BLAS threads wait by spinning, which stalls on a busy machine. A lower limit that is in force stays."""
+    return _blas().limit(limits=min([most, *(each["num_threads"] for each in _blas().info())]))
 
 
 def _as_one_of_many[Item, Result](client: int, function: Callable[[Item], Result], item: Item) -> Result:
@@ -23,13 +30,13 @@ def _as_one_of_many[Item, Result](client: int, function: Callable[[Item], Result
     if os.getpid() == client:
         return function(item)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with _blas_threads(1):
+    with blas_threads(1):
         return function(item)
 
 
 def beside_workers(executor: Executor | None) -> AbstractContextManager[object]:
-    """For the client's own work between tasks. BLAS threads wait by spinning, which stalls on a shared machine."""
-    return nullcontext() if executor is None else _blas_threads(1)
+    """For the client's own work between tasks."""
+    return nullcontext() if executor is None else blas_threads(1)
 
 
 def run_all[Item, Result](
@@ -65,7 +72,7 @@ def side_by_side[Item, Result](
         return run_all(function, items, executor)
     cores = os.process_cpu_count() or 1
     count = min(len(items) if len(items) <= cores + spare else cores, most)
-    with _blas_threads(max(cores // count, 1)), ThreadPoolExecutor(count) as threads:
+    with blas_threads(max(cores // count, 1)), ThreadPoolExecutor(count) as threads:
         return run_all(function, items, threads)
 
 

@@ -15,7 +15,7 @@ from trimtab.errors import InputError
 from trimtab.io import durations
 from trimtab.io.store import archive
 from trimtab.io.store.atomic import file_digest
-from trimtab.parallel import beside_workers
+from trimtab.parallel import beside_workers, blas_threads
 from trimtab.tune.data.gather import gather
 from trimtab.tune.data.log import Log
 from trimtab.tune.evaluation.proposal import Evaluator
@@ -74,7 +74,7 @@ class Model:
         return self._plan(Dataset(log, spec, self.seed, executor), hold)
 
     def _plan(self, data: Dataset, hold: int | None) -> Plan:
-        with beside_workers(data.executor):
+        with blas_threads(1):  # a plan's matrices are small, and it uses the cores by parts of the fleet
             proposal = self.pipeline.propose(data, hold)
         return Plan(proposal, data.spec, data.log.held_for(hold), self.method, hold, self.digest, self.file)
 
@@ -145,7 +145,9 @@ class WhatIf:
     def score_settings(self, settings: np.ndarray, notes: Sequence[str] = ()) -> Plan:
         """Of legal settings for all units."""
         model, log = self.model, replace(self.log, notes=[*self.log.notes, *notes])
-        return Plan(self._evaluator.given(settings), self.spec, log, model.method, self.hold, model.digest, model.file)
+        with blas_threads(1):
+            proposal = self._evaluator.given(settings)
+        return Plan(proposal, self.spec, log, model.method, self.hold, model.digest, model.file)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

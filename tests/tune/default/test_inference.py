@@ -133,7 +133,9 @@ def test_a_guardrail_holds_in_the_hours_that_the_reward_leaves_out():
     saver, busy = rng.integers(0, 2, (30, 240)), hour % 24 >= 7
     speed, energy = (level * rng.lognormal(0, 0.05, saver.shape) for level in (1 - 0.4 * saver * busy, 1 - 0.3 * saver))
     saver[:, -1] = 0
-    log = daily(saver=saver, speed=speed, energy=energy).with_columns(time=np.tile(START + hour * 3_600_000, 30))
+    log = daily(saver=saver, speed=speed, energy=energy).with_columns(
+        time=np.tile(START + hour.astype("timedelta64[h]"), 30)
+    )
     keys = {"rows": {"hours": [0, 1, 2, 3]}}
     assert plan_for(log, [], **keys).summary["changed"] == 30
     assert plan_for(log, [], **keys, guardrails={"speed": {"goal": "max", "tolerance": 0.03}}).summary["changed"] == 0

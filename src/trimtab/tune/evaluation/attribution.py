@@ -7,7 +7,7 @@ from jaxtyping import Float
 from numpy.polynomial import Polynomial
 
 from trimtab.tune.evaluation.estimates import interval
-from trimtab.tune.evaluation.missed_spillover import missed_parts
+from trimtab.tune.evaluation.missed_spillover import missed
 from trimtab.tune.evaluation.selection_bias import parts_lost
 from trimtab.tune.models.dataset import REWARD
 from trimtab.tune.models.interface import MEAN, Histogram, Settings
@@ -55,7 +55,8 @@ def curves(problem: PlanProblem, histograms: list[Histogram], bias: Float[np.nda
 
 def _curve(problem: PlanProblem, knob: int, histogram: Histogram, linear: FirstOrder, bias: float) -> Curve:
     (values, shares), size = histogram, problem.objective.total(REWARD)
-    totals = (linear.total + np.outer(missed_parts(len(linear.total) - 1), linear.spillover)) / size
+    handed_over = problem.response.elasticity * linear.moved_weight
+    totals = (linear.total + missed(linear.spillover, handed_over, len(linear.total) - 1).T) / size
     count = len(values) if problem.spec.space.unordered[knob] else min(len(values), _EXACT_POINTS)
     exact, draws = np.linspace(0, len(values) - 1, count).round().astype(int), len(totals) - 1
     rest = [_if_all_ran(problem, knob, values[at]) - totals[0, at] for at in exact]

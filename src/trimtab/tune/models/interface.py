@@ -85,6 +85,7 @@ class Response(ABC):
     notes: list[str]
     links: csr_array | None = None  # a row for each unit, of those whose settings it feels
     identified: bool = True  # false where the effects may be due to something that the log hides
+    elasticity: float = 0.0  # of a unit's reward to its weight, where neighbours pass that round
     divisible: bool = False  # whether `take` can give a part of the units
 
     @abstractmethod

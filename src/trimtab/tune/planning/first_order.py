@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from trimtab.tune.models.dataset import REWARD
+from trimtab.tune.models.dataset import REWARD, SERVED
 from trimtab.tune.models.interface import ALL, Margins, Move, Response
 from trimtab.tune.planning.objective import spilled
 
@@ -19,6 +19,7 @@ class FirstOrder(NamedTuple):
     std: Float[np.ndarray, "units options"]
     total: Float[np.ndarray, "draws options"]  # if all do
     spillover: Float[np.ndarray, " options"]  # the part of its estimate that units get from each other
+    moved_weight: Float[np.ndarray, " options"]  # the units' own shifts of their weight, valued as shifts of the reward
     best_gain: float  # if each takes its best firm option
     optimism: float  # by how much a draw's own best options look better to it than to the estimate, on average
 
@@ -39,11 +40,12 @@ def expand(
             rises = alone.rises(current, some := Move(knobs, values[options]), ALL)
             gains = spilled(alone, current, some, spillover) + np.zeros_like(rises[REWARD])
             to_others = gains[:, 1:, 0].sum(axis=0)
+            moved = (margins.get(REWARD, 0) * rises.get(SERVED, rises[REWARD][..., :1] * 0)[:, 1:, 0]).sum(axis=0)
             gains = sum((margin[..., None] * rises[m] for m, margin in margins.items()), gains)[:, 1:]
-            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T, to_others))
+            parts.append((gains[..., 0].copy(), gains[..., 1:].std(axis=2), gains.sum(axis=0).T, to_others, moved))
             for option in (gains * is_firm[:, options, None]).swapaxes(0, 1):
                 estimate, best = np.where(option > best, option[:, :1], estimate), np.maximum(option, best)
-        gain, std, total, to_others = map(np.hstack, zip(*parts, strict=True))
+        gain, std, total, to_others, moved = map(np.hstack, zip(*parts, strict=True))
         optimism = (best - estimate)[:, 1:].sum(axis=0).mean()
-        found.append(FirstOrder(gain, std, total, to_others, best[:, 0].sum(), optimism))
+        found.append(FirstOrder(gain, std, total, to_others, moved, best[:, 0].sum(), optimism))
     return found

@@ -101,6 +101,13 @@ class FleetObjective:
         margins = {m: ((value(mean | {m: mean[m] + _STEP}) - now) / _STEP).astype(np.float32) for m in mean}
         return {measure: margin for measure, margin in margins.items() if margin.any()}
 
+    def unilateral(self, cases: list[Settings], spillover: np.ndarray) -> Float[np.ndarray, "units cases"]:
+        """With a held response: each unit's own gain, and what its emission is worth to the others."""
+        alone = self.response
+        return np.hstack(
+            [self.gain(alone.shifts(own, MEAN)) + (alone.emission(own) @ spillover)[:, 0] for own in cases]
+        )
+
     def contribution(
         self, value: Value, settings: Settings, shifts: Shifts, draws: slice
     ) -> Float[np.ndarray, "units draws"]:

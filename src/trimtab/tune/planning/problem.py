@@ -61,7 +61,9 @@ class PlanProblem:
             return [task() for task in tasks]
         return side_by_side(call, tasks, None if near else self.data.executor)
 
-    def unilateral(self, settings: Settings) -> Callable[[list[Settings]], Float[np.ndarray, "cases units"]]:
+    def unilateral(
+        self, settings: Settings, near: bool = False
+    ) -> Callable[[list[Settings]], Float[np.ndarray, "cases units"]]:
         """The fleet's gain, up to a constant for each unit, if that unit alone runs another setting than these."""
         response, objective, alone = self.response, self.objective, self.response.holding(settings)
         spillover = response.spillover(
@@ -69,16 +71,11 @@ class PlanProblem:
         )
         parts = [(units, objective.take(units, alone.take(units, MEAN))) for units in self.parts]
 
-        def worth(units: Units, part: FleetObjective, cases: list[Settings]) -> Float[np.ndarray, "units cases"]:
-            own, felt = (case[units] for case in cases), spillover[units]
-            return np.hstack(
-                [
-                    part.gain(part.response.shifts(case, MEAN)) + (part.response.emission(case) @ felt)[:, 0]
-                    for case in own
-                ]
-            )
+        def worth(cases: list[Settings]) -> Float[np.ndarray, "cases units"]:
+            tasks = [partial(part.unilateral, *rows_of((cases, spillover), units)) for units, part in parts]
+            return join(self.parts, self.run(tasks, near)).T
 
-        return lambda cases: join(self.parts, self.run([partial(worth, *part, cases) for part in parts], near=True)).T
+        return worth
 
     @cached_property
     def _usual(self) -> Settings:

@@ -76,7 +76,7 @@ def _train(problem: PlanProblem, menu: _Menu) -> Positions:
     velocity, square = np.zeros_like(positions), np.zeros(len(menu.gaps))
     for step, spread in enumerate(np.geomspace(*_SPREADS, steps)):
         if step % _HELD_STEPS == 0:
-            worth = problem.unilateral(menu.settings(positions))
+            worth = problem.unilateral(menu.settings(positions), near=True)
         noise = rng.standard_normal(positions.shape) * np.maximum(spread, _LEAST_SPREAD / menu.gaps)
         inside = positions.clip(0, 1)
         ahead, behind = worth([menu.settings(inside + noise), menu.settings(inside - noise)])

@@ -30,7 +30,7 @@ class HeldResponse(Response):
         self.current, self.layout, self.effects, self.network = current, layout, effects, network
         self.output = {m: at for at, m in enumerate(network.network.measures)} if network else {}
         self.before: Shifts = {}  # the scores under the current settings, from which shifts are counted
-        self._rhythm, self._elasticity, self._whole = rhythm, elasticity, bool(network and network.network.whole)
+        self._rhythm, self.elasticity, self._whole = rhythm, elasticity, bool(network and network.network.whole)
         self._near = np.zeros((len(current), layout.kinds * len(layout.broad)), np.float32)
         self._current = layout.encode(current, "F")[:, : layout.first_near].copy(order="F")
         self._encoded = [(current, self._current)]  # shared with the copies that hear other neighbours
@@ -96,7 +96,7 @@ class HeldResponse(Response):
             m: score - self.before[m][:, draws] - (self.effects[m].setting_effect * changed)[:, None]
             for m, score in self.scores(settings, draws).items()
         }
-        return mediated(shifts, self._elasticity)
+        return mediated(shifts, self.elasticity)
 
     def _options(self, columns: np.ndarray, move: Move) -> tuple[np.ndarray, np.ndarray]:
         """Puts the move's knobs back to their current values. Returns the columns that it moves, and its options."""
@@ -113,7 +113,7 @@ class HeldResponse(Response):
         for m, each in self.effects.items():
             pairs, weights = each.coefficients(back, moved, draws)
             rises[m] = rise(weights, pairs, options, back) + self._stacked(m, learned, draws)
-        return mediated(rises, self._elasticity)
+        return mediated(rises, self.elasticity)
 
     def emission(self, settings: Settings, move: Move | None = None) -> Float[np.ndarray, "units cases channels"]:
         """The broad columns, and then every member's messages."""

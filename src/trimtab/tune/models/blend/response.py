@@ -36,7 +36,7 @@ class BlendResponse(Response):
         effects, network, varied = model.effects, model.network, model.varied
         log, method, days = data.log, data.spec.method, panel.days
         self.current, self.layout, self._graph = log.current, panel.layout, panel.links
-        self.identified, self._calibration, self._elasticity = (
+        self.identified, self._calibration, self.elasticity = (
             not panel.cross_sectional,
             model.calibration,
             model.elasticity,
@@ -46,12 +46,12 @@ class BlendResponse(Response):
 
         moved = {m: effect for m, effect in enumerate(effects) if effect and responds(effect.p_value, method)}
         # Neighbours pass users round. Even where the log is too thin to prove that, a plan must not win by it.
-        believed = moved.keys() | ({SERVED} if self._elasticity or (panel.links and REWARD in moved) else set())
+        believed = moved.keys() | ({SERVED} if self.elasticity or (panel.links and REWARD in moved) else set())
         used = {m: effect for m, effect in enumerate(effects) if effect and (m != SERVED or m in believed)}
         learned = dict(zip(network.measures, on_days(network, panel).mean(axis=1).T, strict=True)) if network else {}
         scored = {m: ScoredMeasure.of(days, m, len(log.units), effect.link) for m, effect in used.items()}
-        if self._elasticity:
-            scored[REWARD] = direct_measure(scored[REWARD], scored[SERVED], self._elasticity)
+        if self.elasticity:
+            scored[REWARD] = direct_measure(scored[REWARD], scored[SERVED], self.elasticity)
         tasks = []
         for m, effect in used.items():
             effect = effect if m in believed else effect.with_unseen_slopes(self.layout.lines, data.seed + m)
@@ -63,14 +63,14 @@ class BlendResponse(Response):
             dict(zip(used, adapted, strict=True)),
             RowNetwork(network, panel.context) if network else None,
         )
-        self._units = HeldResponse(log.current, self.layout, rhythm, self.effects, at_units, self._elasticity)
+        self._units = HeldResponse(log.current, self.layout, rhythm, self.effects, at_units, self.elasticity)
         self._last: tuple[Settings, HeldResponse] | None = None
         self._before = self._units.before
         self._before |= self.holding(log.current).scores(log.current, ALL)
 
         weight = np.nan_to_num(group_mean(days.weight, days.unit, len(log.units), days.length))
         self.baselines = {}
-        levels = mediated({m: each.level + self._before[m][:, 0] for m, each in self.effects.items()}, self._elasticity)
+        levels = mediated({m: each.level + self._before[m][:, 0] for m, each in self.effects.items()}, self.elasticity)
         for m, each in self.effects.items():
             value = each.effect.link.from_model(levels[m], each.size)
             self.baselines[m] = Baseline(value, weight[:, m], each.effect.link.logarithmic, each.size, m in believed)
@@ -116,8 +116,8 @@ class BlendResponse(Response):
         return self.holding(settings).shifts(settings, draws)
 
     def calibrated(self, shifts: Shifts) -> Shifts:
-        direct = mediated(shifts, -self._elasticity)[REWARD]
-        return mediated(shifts | {REWARD: self._calibration(direct, self._over_links(direct))}, self._elasticity)
+        direct = mediated(shifts, -self.elasticity)[REWARD]
+        return mediated(shifts | {REWARD: self._calibration(direct, self._over_links(direct))}, self.elasticity)
 
     def emission(self, settings: Settings, move: Move | None = None) -> Float[np.ndarray, "units cases channels"]:
         return self._units.emission(settings, move)
@@ -127,8 +127,8 @@ class BlendResponse(Response):
     ) -> Float[np.ndarray, "units channels draws"]:
         if not self._graph:
             return super().spillover(settings, margins, draws)
-        if self._elasticity and REWARD in margins:
-            margins = margins | {SERVED: margins.get(SERVED, 0) + self._elasticity * margins[REWARD]}
+        if self.elasticity and REWARD in margins:
+            margins = margins | {SERVED: margins.get(SERVED, 0) + self.elasticity * margins[REWARD]}
         layout, held, units = self.layout, self.holding(settings), len(settings)
         columns = held.columns(settings)
         broad = np.zeros((len(layout.broad), *self._before[REWARD][:, draws].shape), np.float32)
