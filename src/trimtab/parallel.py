@@ -25,11 +25,16 @@ def blas_threads(most: int) -> AbstractContextManager[object]:
     return _blas().limit(limits=min([most, *(each["num_threads"] for each in _blas().info())]))
 
 
+def share_gpu() -> None:
+    """JAX would take three quarters of a GPU's memory at its first use. After this it takes what it needs."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def _as_one_of_many[Item, Result](client: int, function: Callable[[Item], Result], item: Item) -> Result:
     """Workers share their machine. If each took all cores, or all of a GPU's memory, they would stall."""
     if os.getpid() == client:
         return function(item)
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    share_gpu()
     with blas_threads(1):
         return function(item)
 
@@ -87,6 +92,7 @@ def connect(address: str | None) -> Iterator[Executor | None]:
         from distributed import Client
     except ImportError:
         raise InputError("A scheduler needs Dask. Install Trimtab with its extra: pip install '.[dask]'") from None
+    share_gpu()  # a worker may run on this machine
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -15,6 +15,7 @@ import typer
 from trimtab.cli import demo, rollout, simulate, supply, track, tune
 from trimtab.cli.output import say, warn
 from trimtab.errors import InputError
+from trimtab.parallel import share_gpu
 
 _OUTPUTS = ("--out", "--sent")
 
@@ -72,6 +73,7 @@ def main() -> None:
     gc.set_threshold(50_000, 50, 100)
     atexit.register(gc.freeze)
     _cache_compiled_code()
+    share_gpu()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -36,6 +36,24 @@ def test_passing_users_round_is_told_from_a_gain(tmp_path):
         assert said == model.score(log, table).summary
 
 
+def test_a_gain_that_needs_others_to_take_the_users_is_not_promised_to_all_at_once(tmp_path):
+    """Users go to units that the spec does not list, so the model sees nobody take them."""
+
+    def far(rows):
+        a = rows["a"].reshape(UNITS, DAYS)
+        users = np.exp(0.04 * (a - a.mean(axis=0))).ravel()
+        return {"users": users, "reward": users**-0.4}
+
+    (tmp_path / "next.csv").write_text("unit,neighbour\n" + "".join(f"u{n:03},u{n ^ 1:03}\n" for n in range(UNITS)))
+    log, keys = fleet(far, UNITS, DAYS), {"column": "reward", "weight": "users"}
+    plan = tune.fit(log, spec(reward=keys, neighbours=str(tmp_path / "next.csv"))).score(
+        log, log.filter(day=0).select("unit", a=0)
+    )
+    curve, total = plan.proposal.curves[0], plan.proposal.total
+    assert curve.gain[0] > 0.05 and total.value > 0.05
+    assert curve.low[0] < 0.01 and total.low < 0.01
+
+
 @pytest.mark.parametrize(("kilometres", "sparsity"), [(0.3, 0), (1.116, 0.5), (4, 1)])
 def test_sparsity_follows_the_distance_between_sites_in_any_unit(kilometres, sparsity):
     row, column = np.indices((9, 9)).reshape(2, -1)

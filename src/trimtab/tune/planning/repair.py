@@ -1,5 +1,7 @@
 """From the units' wishes to a plan that is legal and within its guards, by undoing the changes that cost least."""
 
+from functools import partial
+
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array, diags_array, vstack
@@ -66,8 +68,9 @@ def _knapsack(
     bundle = problem.allowed.bundles(settings)
     members = csr_array((np.ones(len(bundle)), (np.arange(len(bundle)), bundle)))
     rows, bounds = [], []
-    for guard, excess in excesses.items():
-        load = diags_array(1 / guard.size) @ _linearised(problem, guard, settings, shifts, excess) @ members
+    tasks = [partial(_linearised, problem, guard, settings, shifts, excess) for guard, excess in excesses.items()]
+    for (guard, excess), linear in zip(excesses.items(), problem.run(tasks, near=True), strict=True):
+        load = diags_array(1 / guard.size) @ linear @ members
         # Each failure shows that the linear view is too hopeful, so more is asked of the next round.
         bound = np.maximum(guard.allowance - failures * excess.clip(0), 0) / guard.size
         binding = (excess > 0) | (load.maximum(0).sum(axis=1) > bound)

@@ -65,7 +65,7 @@ class BlendResponse(Response):
         )
         self._units = HeldResponse(log.current, self.layout, rhythm, self.effects, at_units, self.elasticity)
         self._last: tuple[Settings, HeldResponse] | None = None
-        self._before = self._units.before
+        self._before = self._units.before  # filled in place, for every held response
         self._before |= self.holding(log.current).scores(log.current, ALL)
 
         weight = np.nan_to_num(group_mean(days.weight, days.unit, len(log.units), days.length))
