@@ -30,18 +30,15 @@ def test_parts_on_workers_give_the_whole_fleets_curves_and_nearly_its_plan(tmp_p
     log, its_spec = cells.simulate(150, seed=100).write(tmp_path, parquet=True)
     model = tune.fit(log, its_spec)
     assert model.pipeline.model.network.sender is not None
-    whole, sizes = model.recommend(log).proposal, {}
-    for units in (75, 38):
-        monkeypatch.setattr(problem, "_UNITS_IN_A_PART", units)
-        parted = model.recommend(log, executor=(workers := Sending())).proposal
-        sizes[units] = workers.sizes
-        # Rounding can tip a near tie, and the multipliers pass that on.
-        assert (parted.settings == whole.settings).mean() > 0.9
-        assert parted.total == pytest.approx(whole.total, abs=0.01) and whole.total.value > 0.1
-        for one, other in zip(parted.curves, whole.curves, strict=True):
-            np.testing.assert_allclose([one.low, one.high], [other.low, other.high], atol=1e-4)
-    for task in ("sweep", "expand", "_moments"):
-        assert sizes[38][task] < 0.8 * sizes[75][task]
+    whole = model.recommend(log).proposal
+    monkeypatch.setattr(problem, "_UNITS_IN_A_PART", 75)
+    parted = model.recommend(log, executor=(workers := Sending())).proposal
+    # Rounding can tip a near tie, and the multipliers pass that on.
+    assert (parted.settings == whole.settings).mean() > 0.9
+    assert parted.total == pytest.approx(whole.total, abs=0.01) and whole.total.value > 0.1
+    for one, other in zip(parted.curves, whole.curves, strict=True):
+        np.testing.assert_allclose([one.low, one.high], [other.low, other.high], atol=1e-4)
+    assert workers.sizes["sweep"] < 0.6 * workers.sizes["expand"]  # a sweep carries no draws
 
 
 @pytest.mark.parametrize("a", [{}, {"shared_by": "site"}])

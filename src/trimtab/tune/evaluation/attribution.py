@@ -7,7 +7,7 @@ from jaxtyping import Float
 from numpy.polynomial import Polynomial
 
 from trimtab.tune.evaluation.estimates import interval
-from trimtab.tune.evaluation.missed_spillover import missed
+from trimtab.tune.evaluation.missed_spillover import gain_from_users, missed
 from trimtab.tune.evaluation.selection_bias import parts_lost
 from trimtab.tune.models.dataset import REWARD
 from trimtab.tune.models.interface import MEAN, Histogram, Settings
@@ -36,9 +36,11 @@ def by_knob(
     return parts + (gain - parts.sum(axis=1))[:, None] * share / np.maximum(share.sum(axis=1, keepdims=True), TINY)
 
 
-def _if_all_ran(problem: PlanProblem, knob: int, value: float) -> float:
+def _if_all_ran(problem: PlanProblem, knob: int, value: float) -> tuple[float, float]:
+    """The fleet's gain, and its part from the users that the fleet loses."""
     settings = np.where(np.arange(len(problem.spec.knobs)) == knob, value, problem.response.current)
-    return float(problem.objective.fleet_improvement(REWARD, problem.response.shifts(settings, MEAN))[0])
+    shifts = problem.response.shifts(settings, MEAN)
+    return problem.objective.fleet_improvement(REWARD, shifts)[0], float(gain_from_users(problem, shifts))
 
 
 def curves(problem: PlanProblem, histograms: list[Histogram], bias: Float[np.ndarray, " knobs"]) -> list[Curve]:
@@ -55,12 +57,20 @@ def curves(problem: PlanProblem, histograms: list[Histogram], bias: Float[np.nda
 
 def _curve(problem: PlanProblem, knob: int, histogram: Histogram, linear: FirstOrder, bias: float) -> Curve:
     (values, shares), size = histogram, problem.objective.total(REWARD)
-    handed_over = problem.response.elasticity * linear.moved_weight
-    totals = (linear.total + missed(linear.spillover, handed_over, len(linear.total) - 1).T) / size
+    totals, draws = linear.total / size, len(linear.total) - 1
     count = len(values) if problem.spec.space.unordered[knob] else min(len(values), _EXACT_POINTS)
-    exact, draws = np.linspace(0, len(values) - 1, count).round().astype(int), len(totals) - 1
-    rest = [_if_all_ran(problem, knob, values[at]) - totals[0, at] for at in exact]
-    totals = totals + (rest if count == len(values) else Polynomial.fit(exact, rest, count - 1)(np.arange(len(values))))
+    exact = np.linspace(0, len(values) - 1, count).round().astype(int)
+
+    def everywhere(some: np.ndarray) -> np.ndarray:
+        return some if count == len(values) else Polynomial.fit(exact, some, count - 1)(np.arange(len(values)))
+
+    gains, vanished = np.array([_if_all_ran(problem, knob, values[at]) for at in exact]).T
+    given_up = problem.response.elasticity * linear.moved_weight / size
+    totals = (
+        totals
+        + everywhere(gains - totals[0, exact])
+        + missed(linear.spillover / size, given_up, everywhere(vanished), draws).T
+    )
     totals -= np.outer(parts_lost(problem, bias, draws), totals[0])
     gain, low, high = np.array([interval(column) for column in totals.T]).T
     return Curve(values, gain, low, high, shares)
