@@ -1,14 +1,25 @@
 """Promises, intervals and `verify` for customers who change, and the firm reduction.
 
-python -m benchmarks.track.delivery [changing] [winter] [offer] [--seeds FIRST COUNT]
+python -m benchmarks.track.delivery [changing] [winter] [offer] [informed] [--seeds FIRST COUNT]
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from benchmarks.track.homes import EVENING, HOURS, Habits, Homes, change, covered, evening_cut
+from benchmarks.track.homes import (
+    EVENING,
+    HOURS,
+    Habits,
+    Homes,
+    change,
+    covered,
+    evening_cut,
+    evening_response,
+    own_forecast,
+)
 
 CUSTOMERS = {
     "as in the history": Habits(),
@@ -138,6 +149,25 @@ def offer(seeds):
             )
 
 
+def informed(seeds):
+    """For 120 days, targets are the supplier's own forecast less a cut."""
+    for name, hours in [("evenings", EVENING), ("all hours", None)]:
+        for skill in (0, 0.6):
+            results = []
+            for seed in seeds:
+                homes = Homes(seed)
+                tracker = homes.tracker()
+                played = homes.play(tracker, 120, partial(own_forecast, skill=skill, hours=hours)).drop_nulls("target")
+                steered, unsteered = (((played[load] - played["target"]) ** 2).mean() for load in ("kwh", "unsteered"))
+                results.append([*evening_response(homes, tracker), steered / unsteered])
+            ratio, held, error = np.mean(results, axis=0)
+            print(
+                f"{name}, skill {skill}: learned over true {ratio:.2f} ± {np.std(results, axis=0)[0]:.2f}, "
+                f"within its interval {held:.0%}, error {error:.3f}",
+                flush=True,
+            )
+
+
 def main(parts):
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*")
@@ -149,4 +179,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main([changing, winter, offer])
+    main([changing, winter, offer, informed])

@@ -121,6 +121,25 @@ def evening_cut(homes, size=0.1):
     return {"relative_target": np.where(EVENING, -size, np.nan)}
 
 
+def own_forecast(homes, skill, hours=None):
+    """A target that is the supplier's forecast less a cut: of a tenth in these hours, or else drawn at random.
+
+    The forecast knows the true mean load, and the part `skill` of tomorrow's noise.
+    """
+    level = homes.unsteered[homes.day] * np.exp((skill - 1) * homes.noise[homes.day])
+    if hours is not None:
+        return {"target": np.where(hours, 0.9 * level, np.nan)}
+    first = homes.rng.integers(20)
+    return {"target": level * (1 - homes.rng.uniform(0.05, 0.2) * ((first <= HOURS) & (first + 4 > HOURS)))}
+
+
+def evening_response(homes, tracker):
+    """The learned cut in the evening over the true one, and the part of its hours whose interval holds the truth."""
+    learned = tracker.response().filter(EVENING)
+    true = -(homes.effect() / homes.unsteered[homes.day])[EVENING] * learned["usual"]
+    return learned["effect"].sum() / true.sum(), true.is_between(learned["effect_low"], learned["effect_high"]).mean()
+
+
 def change(frame, load, base):
     return frame[load].sum() / frame[base].sum() - 1 if len(frame) else 0.0
 

@@ -11,6 +11,7 @@ import polars as pl
 from scipy.signal import lfilter
 
 from trimtab.track import Tracker
+from trimtab.track.models.state import NORMAL_95
 
 if "TRIMTAB_DATA" not in os.environ:
     sys.exit("Set TRIMTAB_DATA to the folder that holds london/, beside referee/.")
@@ -20,6 +21,7 @@ sys.path.append(str(DATA.parent / "referee"))
 import replay as referee  # noqa: E402
 
 SPEC = tomllib.loads(referee.SPEC)
+FORTNIGHT = 14 * 48
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class World:
         forecast = periods.with_columns(pl.col("temperature") + wrong)
         measured = periods.select("time", *["temperature"] * bool(case.weather_error))
         load, moved = self.unsteered.copy(), np.zeros_like(self.unsteered)
-        shares, sent = np.zeros_like(self.effect), self.start
+        shares, sent, responses = np.zeros_like(self.effect), self.start, []
         for first in range(self.start, end, case.block):
             last = min(first + case.block, end)
             decision = tracker.decide(forecast.slice(first, last - first))
@@ -84,6 +86,8 @@ class World:
             if (known := last - case.delay) > sent:
                 tracker.observe(self._long(measured.slice(sent, known - sent), load[sent:known], by_group))
                 sent = known
+            if isinstance(tracker, Tracker) and (end - last) % FORTNIGHT == 0 and last > self.start + FORTNIGHT:
+                responses.append(self._response(tracker, by_group))
         played = slice(self.start, end)
         errors = [
             np.mean((series @ self.weight - self.replay.target)[played] ** 2) for series in (load, self.unsteered)
@@ -93,21 +97,30 @@ class World:
             "off_default": 1 - (shares[played, :, 1] @ self.weight).mean(),
             "dear_time": (shares[played, :, 2] @ self.weight).mean(),
         }
-        return result | (self._learning(tracker, by_group) if isinstance(tracker, Tracker) else {})
+        return result | (_learning(tracker, np.array(responses)) if responses else {})
 
-    def _learning(self, tracker, by_group):
-        """How often the intervals held, and the learned daily mean response over the true one."""
-        ledger = tracker.ledger().drop_nulls(["expected", "kwh"])
-        learned = tracker.learned()
-        effect = (learned.effect / learned.usual[:, :, None]).mean(axis=1)
-        true = self.effect.mean(axis=0)
-        effect, true = (self.weight @ effect if by_group else effect[0]), self.weight @ true
-        return {
-            "coverage": ledger["kwh"].is_between(ledger["expected_low"], ledger["expected_high"]).mean(),
-            "low_response": effect[0] / true[0],
-            "high_response": effect[2] / true[2],
-            "rebound": learned.rebound.sum(axis=1).mean(),
-        }
+    def _response(self, tracker, by_group):
+        """For Low and High: the learned daily mean response over the true one, and the std of that."""
+        learned, weight = tracker.learned(), self.weight if by_group else np.ones(1)
+        effect = weight @ (learned.effect / learned.usual[:, :, None]).mean(axis=1)
+        std = weight @ (learned.mean_std / learned.usual.mean(axis=1, keepdims=True))
+        true = (self.weight @ self.effect.mean(axis=0))[::2]
+        return effect[::2] / true, std[::2] / np.abs(true)
+
+
+def _learning(tracker, responses):
+    """How often the intervals held, and the response: its mean over the fortnights, and its last."""
+    ledger, (ratio, std) = tracker.ledger().drop_nulls(["expected", "kwh"]), responses.swapaxes(0, 1)
+    return {
+        "coverage": ledger["kwh"].is_between(ledger["expected_low"], ledger["expected_high"]).mean(),
+        "low_response": ratio[:, 0].mean(),
+        "high_response": ratio[:, 1].mean(),
+        "low_at_end": ratio[-1, 0],
+        "high_at_end": ratio[-1, 1],
+        "response_margin": NORMAL_95 * std.mean(),
+        "response_coverage": np.mean(np.abs(ratio - 1) < NORMAL_95 * std),
+        "rebound": tracker.learned().rebound.sum(axis=1).mean(),
+    }
 
 
 def show(name, results):
@@ -115,6 +128,6 @@ def show(name, results):
     parts = []
     for key in results[0]:
         values = [result[key] for result in results]
-        ranged = key in ("coverage", "low_response", "high_response") and len(values) > 1
+        ranged = key in ("coverage", "low_at_end", "high_at_end") and len(values) > 1
         parts.append(f"{key} {min(values):.3f}-{max(values):.3f}" if ranged else f"{key} {np.mean(values):.4f}")
     print(f"{name}: " + ", ".join(parts), flush=True)

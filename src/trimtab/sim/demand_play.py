@@ -22,7 +22,7 @@ from trimtab.track.models.fit import Array, LoadFit, Settings, Structure
 from trimtab.track.models.forecast import Forecast, forecast, rebound_response
 from trimtab.track.models.interface import holdout_of, structure_of
 from trimtab.track.models.setup import fit_load, initial_state, opening_rounds
-from trimtab.track.models.state import Belief, Exogenous, FilterState, Observation, unflatten
+from trimtab.track.models.state import GAPS, Belief, Exogenous, FilterState, Observation, unflatten
 from trimtab.track.planning.decide import choose_shares
 from trimtab.track.planning.deciding import PROBE_DAYS, RECENT_DAYS
 from trimtab.track.planning.limits import EVENTS_AHEAD, UNLIMITED
@@ -92,6 +92,7 @@ def prepare(world: DemandWorld, spec: TrackSpec, preset: str) -> Player:
         shares,
         np.zeros((start, len(world.weight), structure.anticipation, structure.tariffs)),
         shares,
+        np.full((*world.past_load.shape, GAPS), np.nan),
         *[np.full_like(world.past_load, np.nan)] * 2,
         world.past_load,
     )
@@ -138,7 +139,7 @@ def _round(
     )
     shares, balance, planned = request.held, earned, jnp.zeros(count)
     if policy != "none":
-        ahead, planner = forecast(structure, model, run.state, step.contexts), structure
+        (ahead, gaps), planner = forecast(structure, model, run.state, step.contexts, request.value), structure
         if policy == "oracle":
             ahead = truth
             planner = structure._replace(policy="probing", holdout=False, snapback=0, anticipation=len(anticipation))
@@ -155,15 +156,15 @@ def _round(
     load = expected + fresh * jnp.sqrt(jnp.maximum((covariance[None] * pairs).sum(axis=(2, 3)), 0))
 
     def learn(state: FilterState, row: tuple[Any, ...]) -> tuple[FilterState, None]:
-        context, shares, coming, load = row
-        outcome = Observation(shares, coming, load, np.ones(len(load), bool), np.full(len(load), np.nan))
+        context, shares, coming, load, gaps = row
+        outcome = Observation(shares, coming, load, np.ones(len(load), bool), gaps, np.full(len(load), np.nan))
         return update(structure, model, state, context, outcome), None
 
     state = run.state
     if policy == "tracker":
         later = np.arange(count)[:, None] + np.arange(1, structure.anticipation + 1)
         coming = jnp.pad(shares, ((0, structure.anticipation), (0, 0), (0, 0)))[later].swapaxes(1, 2)
-        state, _ = jax.lax.scan(learn, state, (step.contexts, shares, coming, load), unroll=count == 1)
+        state, _ = jax.lax.scan(learn, state, (step.contexts, shares, coming, load, gaps), unroll=count == 1)
     if structure.windows:
         changed = jnp.abs(jnp.diff(shares, axis=0, prepend=run.shares[None])).max(axis=(1, 2)) > 0
         events += (changed & (shares[:, :, structure.default + 1 :].sum(axis=(1, 2)) > 0)).sum()

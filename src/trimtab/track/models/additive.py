@@ -70,6 +70,10 @@ def baseline(group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tu
     return filtered[-1] - filtered[:-1] @ belief.response, -filtered[:-1]
 
 
+def gap_terms(belief: Belief, slots: Array, gaps: Array) -> Array:
+    return np.zeros((len(gaps), len(belief.response)))
+
+
 def effects(view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
     return view.structure.choice @ view.belief.response, view.structure.choice
 

@@ -8,13 +8,13 @@ an extended Kalman filter.
 import numpy as np
 
 from trimtab.track.models.arrays import solve, xp
-from trimtab.track.models.dynamic_prior import BENDS, CONTROLS, MODULATION_STDS
+from trimtab.track.models.controls import centred
+from trimtab.track.models.dynamic_prior import BENDS, CONTROLS, DRIFT, MODULATION_STDS
 from trimtab.track.models.dynamic_prior import fit as fit
 from trimtab.track.models.features import SEASON, SEASON_KNOTS, daily_harmonics
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Settings
-from trimtab.track.models.state import BEYOND_BELIEF, Belief, GroupView, Observation, Steering
+from trimtab.track.models.state import BEYOND_BELIEF, GAPS, UNUSUAL, Belief, GroupView, Observation, Steering
 
-UNUSUAL = 4.0  # stds of the forecast, at which errors are clipped: Huber's loss
 USUAL_DAYS = 14  # two whole weeks
 PATIENCE_DAYS = 3  # a fault that outlasts a long weekend is taken for a real change
 LASTING, FADING = 0.9, 0.45  # what a day leaves of a coefficient of each kind, at least
@@ -30,6 +30,7 @@ DRIFT_RATE, DRIFT_DRAG = 0.4, 0.15  # a day, in the log of the drift: per unit o
 _MODULATION = slice(-CONTROLS - len(MODULATION_STDS), -CONTROLS)
 _OVERLAP = _MODULATION.start - 1
 _LEVELS = slice(_MODULATION.start, _MODULATION.start + 2)
+_WALKS = np.r_[_LEVELS, -GAPS:0]
 
 
 def covariate_drivers(smoothed: Array) -> Array:
@@ -45,8 +46,12 @@ def baseline(group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tu
     filtered, left = belief.means @ feature, group.decay ** len(group.centre)
     parts = feature * (xp.append(-belief.response, 1) @ belief.means)
     controls = [belief.usual[slot] - parts @ (left > LASTING), parts @ ((left > FADING) & (left <= LASTING))]
-    gradient = xp.pad(xp.stack(controls), (len(belief.response) - CONTROLS, 0)) - filtered[:-1]
+    gradient = xp.pad(xp.stack(controls), (len(belief.response) - CONTROLS, GAPS)) - filtered[:-1]
     return group.centre[slot] + belief.jump[slot] + filtered[-1] + gradient @ belief.response, gradient
+
+
+def gap_terms(belief: Belief, slots: Array, gaps: Array) -> Array:
+    return xp.pad(centred(belief.usual_gaps[slots], gaps), ((0, 0), (len(belief.response) - GAPS, 0)))
 
 
 def _split(view: GroupView) -> tuple[Array, Array, Array]:
@@ -155,10 +160,12 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
     faults = xp.where(now, (belief.faults + 1) * faulty, belief.faults)
     lasting = faults > PATIENCE_DAYS
     ended = now & faulty & (abs(raw + belief.jump) <= BEYOND_BELIEF * std)
+    aimed, gaps = now & ~xp.isnan(seen.gaps[0]), xp.append(seen.gaps, 1)
     belief = belief._replace(
         faults=xp.where(lasting | ended, 0, faults),
         jump=xp.where(ended, 0, belief.jump + lasting * raw),
         usual=belief.usual + now * (level - belief.usual) / USUAL_DAYS,
+        usual_gaps=belief.usual_gaps + xp.where(aimed[:, None], gaps[None] - belief.usual_gaps, 0) / USUAL_DAYS,
     )
     return belief, error, faulty
 
@@ -170,33 +177,36 @@ def transition(view: GroupView, score: Array, information: Array) -> Belief:
     return belief._replace(
         means=belief.means * decay[None],
         covariance=belief.covariance * xp.outer(decay, decay) + xp.diag(group.variance * (1 - decay**2)),
-        score=belief.score + xp.stack([score[_LEVELS], information[_LEVELS]]),
+        score=belief.score + xp.stack([score[_WALKS], information[_WALKS]]),
     )
 
 
 def next_day(view: GroupView, calendar: Array) -> Belief:
-    """The strength takes a step of its random walk, and the walk's variance one of stochastic gradient ascent.
+    """Each random walk takes a step, and its variance one of stochastic gradient ascent.
 
     With the right variance, a day's score is uncorrelated with earlier ones. With too little, they share a sign.
     While a side is not used, its variance grows with the cube of time, as under an unknown trend.
+    What a target knows varies too: it is worth most when the forecast is at its worst, as over holidays.
     """
     _, model, group, belief = view
     settings, (score, information), (drift, trend) = Settings(*model.settings), belief.score, belief.drift
     weight = information / (1 + information)
     standard = (score / xp.sqrt(information + 1e-12)).clip(-UNUSUAL, UNUSUAL)
-    drift = (drift + DRIFT_RATE * weight * standard * trend - DRIFT_DRAG).clip(
-        settings.least_drift, settings.most_drift
-    )
+    limits = xp.stack([settings.least_drift, settings.most_drift])
+    least, most = xp.where(np.arange(len(_WALKS))[None] < 2, limits[:, None], np.log(DRIFT)[:, None])
+    drift = (drift + DRIFT_RATE * weight * standard * trend - DRIFT_DRAG).clip(least, most)
     kept = xp.exp(-weight / TREND_DAYS)
 
     today, past = belief.exposure[:1], belief.exposure[1:]
-    levels, keep = np.eye(len(belief.response))[:, _LEVELS], np.exp(-1 / SHAPE_DAYS)
+    walks, keep = np.eye(len(belief.response))[:, _WALKS], np.exp(-1 / SHAPE_DAYS)
     unseen = xp.where(today[0] > 0, 1, belief.unseen + (belief.unseen > 0))
-    stale = 3 * STALE_STD**2 * unseen**2 / STALE_DAYS**3 * (xp.diag(belief.response_covariance)[_LEVELS] < STALE_STD**2)
-    step = levels * (xp.exp(drift) + stale)[None]
-    covariance = belief.response_covariance + step @ levels.T
+    variance, daily = xp.diag(belief.response_covariance), xp.exp(drift)
+    stale = 3 * STALE_STD**2 * unseen**2 / STALE_DAYS**3 * (variance[_LEVELS] < STALE_STD**2)
+    room = xp.diag(group.response_covariance)[-GAPS:] - variance[-GAPS:]  # so that none passes its prior
+    step = walks * xp.append(daily[:2] + stale, room.clip(0, daily[2:]))[None]
+    covariance = belief.response_covariance + step @ walks.T
     # What the baseline's filter holds of the old strength says less about the new one.
-    faded = solve(covariance, step) @ belief.means[:-1][_LEVELS]
+    faded = solve(covariance, step) @ belief.means[:-1][_WALKS]
     return belief._replace(
         means=belief.means - xp.concat([faded, (belief.response @ faded)[None]]),
         response=group.response_mean + keep * (belief.response - group.response_mean),

@@ -13,10 +13,12 @@ from trimtab.track.models.arrays import stack
 from trimtab.track.models.estimation import NEVER, GroupHistory, fit_variances, robust_ridge, transform
 from trimtab.track.models.features import CALENDAR_DRIVERS, DAY_OFF, MONDAY, SEASON, FeatureSet, daily, join
 from trimtab.track.models.fit import GroupFit, Structure
+from trimtab.track.models.state import GAPS
 from trimtab.track.spec.schema import DAY, TrackSpec
 
 BENDS = np.array([-2.5, -1.0, 1.0, 2.5])  # in stds of a covariate; beyond them its effect is a straight line
-CONTROLS = 2  # regressors that keep the forecast's own errors from passing for a response
+CONTROLS = 2 + GAPS  # regressors that keep the forecast's errors from passing for a response
+DRIFT = (0.01**2, 0.2**2)  # the daily variance of a random walk: a fifth in a year, up to a fifth in a day
 FADING_CYCLES, DRIFTING_CYCLES = 6, 24  # a day, of the harmonics that change within days and within months
 LINGERING_HOURS, FADING_DAYS, DRIFTING_DAYS = np.array([1.0, 3.0, 24.0]), 1.5, 30.0  # time constants, evenly std
 WANDER = 25  # the drifting shape keeps its fitted pace, but may go much further than a short history shows
@@ -30,6 +32,7 @@ OVERLAP_STD = 0.5  # anticipation may stop when an event begins (0), or go on fo
 # Of the strength: its level on each side, which then drifts; its swing over the year; fatigue over days and weeks.
 MODULATION_STDS = np.array([0.01, 0.01, 0.4, 0.4, 0.1, 0.15])
 CONTROL_STD = 0.2  # a forecast that is off by more than a fifth of its own adjustments is rare
+GAP_STD = 0.3  # a target may know nothing of the load, or be as good a forecast as the tracker's: a weight of a half
 AWAKE = 0.6  # the prior correlation of two tariffs' effects: those who are awake to one are awake to the others
 
 
@@ -84,7 +87,7 @@ def _indirect_prior(structure: Structure, slots: int, boxes: int, edges: np.ndar
     rebound = np.outer(std, std) * np.exp(-4 * np.abs(box[:, None] - box))
     hours, width = np.abs(structure.offsets) @ edges * 24 / slots, (edges > 0).sum(axis=0) * 24 / slots
     edge_variance = EDGE_STD**2 * np.minimum(width, 1) * np.exp(-hours / EDGE_HOURS)
-    stds = np.r_[OVERLAP_STD, MODULATION_STDS, [CONTROL_STD] * CONTROLS]
+    stds = np.r_[OVERLAP_STD, MODULATION_STDS, [CONTROL_STD] * (CONTROLS - GAPS), [GAP_STD] * GAPS]
     return _block_diagonal(rebound, np.diag(np.r_[edge_variance, stds**2]))
 
 

@@ -12,6 +12,7 @@ from trimtab.track.models.estimation import transform
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import (
+    GAPS,
     NORMAL_95,
     Belief,
     Exogenous,
@@ -60,7 +61,8 @@ def _correct(view: GroupView, slot: Array, drivers: Array, seen: Observation) ->
     gain = belief.covariance @ feature
     variance = feature @ gain + group.white[slot]
     modelled, baseline_gradient = kind.baseline(group, belief, slot, feature)
-    baseline = restore(group, modelled)
+    baseline, controls = restore(group, modelled), kind.gap_terms(belief, slot[None], seen.gaps[None])[0]
+    modelled, baseline_gradient = modelled + controls @ belief.response, baseline_gradient + controls
     (shift, indirect, gradient), belief = kind.steering(view, slot, baseline, seen)
     echo = (indirect / group.slope(baseline)) ** 2
 
@@ -115,14 +117,16 @@ def _absorb(structure: Structure, model: LoadFit, flat: FlatState, packed: Array
             (*groups, structure.tariffs),
             (*groups, structure.anticipation, structure.tariffs),
             (*groups, structure.tariffs),
+            (*groups, GAPS),
             *[groups] * 3,
         )
-        slot, calendar, covariates, shares, coming, decided, expected, std, load = (
+        slot, calendar, covariates, shares, coming, decided, gaps, expected, std, load = (
             part[0] for part in unpack(packed[row][None], shapes)
         )
         context = Exogenous(slot.astype(int), calendar, covariates)
         surprise = xp.where(xp.abs(shares - decided).sum(axis=1) < AS_DECIDED, (load - expected) / std, xp.nan)
-        return update(structure, model, state, context, Observation(shares, coming, load, ~xp.isnan(load), surprise))
+        seen = Observation(shares, coming, load, ~xp.isnan(load), gaps, surprise)
+        return update(structure, model, state, context, seen)
 
     count = xp.count_nonzero(packed[:, 1 + features.ONE])  # that driver is 0 only in the padding
     return flatten(step(0, state) if len(packed) == 1 else arrays.repeat(count, step, state))
@@ -133,7 +137,7 @@ def absorb(
 ) -> FlatState:
     """The state after further periods.
 
-    The columns are their contexts, shares and coming shares; the shares, load and std that their decisions expected;
+    The columns are their contexts, shares and coming shares; their decisions' shares, gaps, expected load and std;
     and their load. What is unknown is NaN.
     """
     return arrays.run(_absorb, compiled, _learning(structure), model, flat, pack(columns, model))

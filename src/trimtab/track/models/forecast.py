@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from trimtab.track.models import arrays, features, noise
 from trimtab.track.models.arrays import xp
+from trimtab.track.models.controls import target_gaps
 from trimtab.track.models.filter import restore
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
@@ -75,8 +76,23 @@ class Forecast(NamedTuple):
         return self._replace(impulse_response=self.impulse_response + active * spread)
 
 
-def forecast(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous) -> Forecast:
-    """The forecast for consecutive periods, the first of which is the state's next."""
+class _Unaimed(NamedTuple):
+    """A group's forecast before any target is seen."""
+
+    forecast: Forecast  # its `uncertainty` is that of the baseline's stage alone
+    modelled: Float[Array, " periods"]
+    slope: Float[Array, " periods"]
+    usual: Float[Array, " periods"]
+    whitened: Float[Array, "periods tariffs terms"]  # the gradient of each tariff's load in the response
+
+
+def forecast(
+    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, target: Float[Array, " periods"]
+) -> tuple[Forecast, Float[Array, "periods groups gaps"]]:
+    """The forecast for consecutive periods, the first of which is the state's next, and the gaps that it took in.
+
+    A `target` is a level of the mean load, or NaN. It moves the baseline as far as targets have predicted its error.
+    """
     count = len(contexts.slot)
 
     def smooth(smoothed: Array, covariates: Array) -> tuple[Array, Array]:
@@ -88,10 +104,24 @@ def forecast(structure: Structure, model: LoadFit, state: FilterState, contexts:
         :, model.driver
     ]
 
-    def of_group(group: GroupFit, belief: Belief) -> Forecast:
+    def before_targets(group: GroupFit, belief: Belief) -> _Unaimed:
         return _group(GroupView(structure, model, group, belief), contexts.slot, drivers)
 
-    return arrays.vmap(of_group, model.groups, state.beliefs)
+    def with_targets(group: GroupFit, belief: Belief, unaimed: _Unaimed, gaps: Array) -> Forecast:
+        controls = LOAD_MODELS[structure.model].gap_terms(belief, contexts.slot, gaps)
+        whitened = unaimed.whitened + (unaimed.slope[:, None] * controls)[:, None]
+        of_response = xp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened)
+        return unaimed.forecast._replace(
+            baseline=restore(group, unaimed.modelled + controls @ belief.response),
+            uncertainty=unaimed.forecast.uncertainty + of_response,
+        )
+
+    unaimed = arrays.vmap(before_targets, model.groups, state.beliefs)
+    plain, default = unaimed.forecast, structure.default
+    std = xp.sqrt(xp.maximum(plain.noise[:, :, default, default], 0) + plain.uncertainty[:, :, 0, 0] + 1e-300)
+    gaps = target_gaps(target, model.weight, plain.baseline, std, plain.effect, unaimed.usual, len(model.hours))
+    gaps = gaps / unaimed.slope[:, :, None]
+    return arrays.vmap(with_targets, model.groups, state.beliefs, unaimed, gaps), gaps.swapaxes(0, 1)
 
 
 def rebound_response(rebound: Float[Array, " lags"], moved: Float[Array, " lags"], count: int) -> tuple[Array, Array]:
@@ -102,7 +132,7 @@ def rebound_response(rebound: Float[Array, " lags"], moved: Float[Array, " lags"
     return -moved @ returns[:lags], np.eye(count) - returns[lags:]
 
 
-def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
+def _group(view: GroupView, slot: Array, drivers: Array) -> _Unaimed:
     structure, _, group, belief = view
     kind, count = LOAD_MODELS[structure.model], len(slot)
     feature = aged = group.shape[slot] * drivers
@@ -114,8 +144,7 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
     effect, direct = arrays.vmap(partial(kind.effects, view), slot, baseline)
     edge, fraction, overlap = arrays.vmap(partial(kind.edges, view), slot, baseline)
     slope = group.slope(baseline)[:, None, None]
-    whitened = direct + slope * gradient[:, None]
-    return Forecast(
+    plain = Forecast(
         baseline,
         effect,
         xp.sqrt(xp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
@@ -126,5 +155,7 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> Forecast:
         belief.sent,
         belief.volatility[0],
         slope**2 * (group.white[slot][:, None, None] + noise.matrix(belief.noise, structure.tariffs)[None]),
-        xp.einsum("tkq,tlq->tkl", whitened @ belief.response_covariance, whitened) + slope**2 * variance[:, None, None],
+        slope**2 * variance[:, None, None],
     )
+    usual = restore(group, (group.centre + belief.jump + belief.usual)[slot])
+    return _Unaimed(plain, modelled, slope[:, 0, 0], usual, direct + slope * gradient[:, None])

@@ -31,6 +31,9 @@ class LoadModel(Protocol):
     def baseline(self, group: GroupFit, belief: Belief, slot: Array, feature: Array) -> tuple[Array, Array]:
         """The modelled load without steering, and its gradient in the response."""
 
+    def gap_terms(self, belief: Belief, slots: Array, gaps: Array) -> Array:
+        """For several periods: what the response's terms multiply, to add what their targets say to the baseline."""
+
     def effects(self, view: GroupView, slot: Array, load: Array) -> tuple[Array, Array]:
         """The change in `load` if everyone is moved to each tariff, and its gradient in the response."""
 

@@ -20,6 +20,7 @@ from trimtab.track.data.plausibility import Plausible
 from trimtab.track.ledger.periods import Ledger
 from trimtab.track.ledger.statefile import VERSION
 from trimtab.track.models import features, noise
+from trimtab.track.models.dynamic_prior import DRIFT
 from trimtab.track.models.estimation import GroupHistory, believable
 from trimtab.track.models.fit import GroupFit, LoadFit, Settings, Structure
 from trimtab.track.models.interface import LOAD_MODELS, PRESETS, structure_of
@@ -28,7 +29,6 @@ from trimtab.track.spec.clock import PeriodGrid
 from trimtab.track.spec.schema import DAY, TrackSpec
 
 GROUP_MOVE_COST = 0.014  # of the mean load, so that groups that hardly respond are not called on for next to nothing
-DRIFT = (0.01**2, 0.2**2)  # the daily variance of the response's strength: a fifth in a year, up to a fifth in a day
 _STORED = (
     "preset",
     "seed",

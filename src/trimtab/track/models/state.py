@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
+from trimtab.track.ledger.periods import GAPS as GAPS
 from trimtab.track.models.arrays import xp
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 
 NORMAL_95 = 1.959964
+UNUSUAL = 4.0  # stds of the forecast, at which errors are clipped: Huber's loss
 BEYOND_BELIEF = 10.0  # stds of the forecast: real errors have heavy tails, but not so heavy
 
 
@@ -24,6 +26,7 @@ class Belief(NamedTuple):
     means: Float[Array, "terms+1 features"]
     covariance: Float[Array, "features features"]
     usual: Float[Array, " slots"]  # the modelled load of the last two weeks, less the centre
+    usual_gaps: Float[Array, "slots gaps+1"]  # a fading sum of the gaps of periods with a target, and its weight
     response: Float[Array, " terms"]  # effects by tariff and hour, then what the load model adds
     response_covariance: Float[Array, "terms terms"]
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
@@ -31,8 +34,9 @@ class Belief(NamedTuple):
     season: Float[Array, "2"]  # today's place in the year, as a cosine and a sine
     early: Float[Array, "2 3"]  # by side: its first days of use, and the sum of their `season`
     exposure: Float[Array, "3 2"]  # to cheap and to dear tariffs: today so far, over days, over weeks
-    score: Float[Array, "2 2"]  # today's gradient of the log likelihood in each side's strength, and its information
-    drift: Float[Array, "2 2"]  # by side: the log of the strength's daily variance, and the recent standardised score
+    # The terms that take a random walk are each side's strength, and the coefficients of the gaps.
+    score: Float[Array, "2 walks"]  # today's gradient of the log likelihood in each, and its information
+    drift: Float[Array, "2 walks"]  # the log of its daily variance, and its recent standardised score
     unseen: Float[Array, "2"]  # by side: the days since it was last used; 0 if it never was
     volatility: Float[Array, "2"]  # the variance of rebound and anticipation over their square, and that of this
     noise: Float[Array, " pairs"]  # Γ less the noise that the baseline's model expects, as an upper triangle
@@ -72,6 +76,7 @@ def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
         means=(terms + 1, features),
         covariance=(0,),
         usual=(slots,),
+        usual_gaps=(slots, GAPS + 1),
         response=(terms,),
         response_covariance=(terms, terms),
         recent=(len(model.lags), effects),
@@ -79,8 +84,8 @@ def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
         season=(2,),
         early=(2, 3),
         exposure=(3, 2),
-        score=(2, 2),
-        drift=(2, 2),
+        score=(2, 2 + GAPS),
+        drift=(2, 2 + GAPS),
         unseen=(2,),
         volatility=(2,),
         noise=(pairs,),
@@ -127,6 +132,7 @@ class Observation(NamedTuple):
     coming: Float[Array, "groups anticipation tariffs"]  # the shares of the next periods, as far as announced
     load: Float[Array, " groups"]
     read: Bool[Array, " groups"]
+    gaps: Float[Array, "groups gaps"]  # as the decision saw them, on the modelled scale; NaN without a target
     surprise: Float[Array, " groups"]  # the decision's error over its uncalibrated std; NaN without a decision
 
 

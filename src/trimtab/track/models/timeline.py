@@ -156,7 +156,7 @@ class Timeline:
             end = min(row, (at // day + 1) * day, *(stop for stop in (head, opening_end) if stop > at))
             rows, known = self.ledger.view(at, end), self.known(at, end)
             columns = [known.slot, known.calendar, rows["covariates"], rows["shares"], self._coming(at, end)]
-            columns += [rows[name] for name in ("decided", "expected", "std", "load")]
+            columns += [rows[name] for name in ("decided", "gaps", "expected", "std", "load")]
             state = absorb(self.structure, *self.inputs(state, compiled), *columns, compiled=compiled)
             at = end
             if at == opening_end:

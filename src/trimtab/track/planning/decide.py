@@ -90,7 +90,9 @@ def _std(ahead: Forecast, shares: Array) -> Float[Array, "periods groups"]:
 def decide(
     structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, request: Request, standing: Standing
 ) -> Decision:
-    ahead = forecast(structure, model, state, contexts)
+    # Only an absolute target can be a forecast of the load: the other goals are set against the tracker's own.
+    level = xp.where(request.kind == 1 + GOALS.index("target"), request.value, xp.nan)
+    ahead, gaps = forecast(structure, model, state, contexts, level)
     shares, problem, lot, limited, spared = choose_shares(structure, model, state, ahead, request, standing)
     effect, expected, std = ahead.effect.swapaxes(0, 1), ahead.expected(shares).T, _std(ahead, shares)
     loads = (expected - (effect * shares).sum(axis=2))[:, :, None] + effect
@@ -111,11 +113,11 @@ def decide(
     beyond = (target < low) | (target > high) | (held_back & (xp.abs(miss) > NEAR * xp.abs(baseline @ model.weight)))
     margin = NORMAL_95 * std * xp.exp(state.beliefs.widening)[None]
     flagged = xp.where(capped, miss > 0, beyond)
-    return Decision(shares, target, baseline, expected, std, margin, loads, reach, flagged, spared, *lot)
+    return Decision(shares, target, baseline, expected, std, margin, loads, reach, flagged, spared, gaps, *lot)
 
 
 def outlook(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: Array) -> Outlook:
-    ahead, default = forecast(structure, model, state, contexts), structure.default
+    (ahead, _), default = forecast(structure, model, state, contexts, xp.full(len(shares), xp.nan)), structure.default
     factor, bounds = NORMAL_95 * xp.exp(state.beliefs.widening)[None], LOAD_MODELS[structure.model].bounds(model)
     noise = xp.diagonal(ahead.noise, axis1=2, axis2=3)
     usual = xp.maximum(noise[:, :, default] + ahead.uncertainty[:, :, default, default], 0)

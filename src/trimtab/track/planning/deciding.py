@@ -179,7 +179,7 @@ def _record(
     if np.count_nonzero(free) < len(free):
         old = records[kept := (free == 0) & ~np.isnan(records["expected"][:, 0])]
     records["shares"] = records["decided"] = decision.shares
-    for name in ("target", "baseline", "expected", "std", "margin", "worth", "planned", "chance", "withheld"):
+    for name in ("target", "baseline", "expected", "std", "margin", "worth", "gaps", "planned", "chance", "withheld"):
         records[name] = getattr(decision, name)
     records["kind"], records["lot"], records["held_out"] = kind, begin + decision.lot, standing.held_out
     records["announced"] = timeline.ledger.read_until

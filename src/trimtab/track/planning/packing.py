@@ -9,7 +9,7 @@ from trimtab.track.models import arrays
 from trimtab.track.models.arrays import xp
 from trimtab.track.models.filter import context_shapes, pack
 from trimtab.track.models.fit import Array, LoadFit, Structure
-from trimtab.track.models.state import Exogenous, FlatState, unflatten, unpack
+from trimtab.track.models.state import GAPS, Exogenous, FlatState, unflatten, unpack
 from trimtab.track.planning.decide import decide, outlook
 from trimtab.track.planning.request import Decision, Outlook, Request, Standing
 
@@ -58,7 +58,7 @@ def plan(
 @cache
 def _decision_type(groups: int, tariffs: int) -> np.dtype:
     each, table = (groups,), (groups, tariffs)
-    shapes = Decision(table, (), each, each, each, each, table, (groups, 2), (), each, (), (), (), ())
+    shapes = Decision(table, (), each, each, each, each, table, (groups, 2), (), each, (groups, GAPS), (), (), (), ())
     return np.dtype([(name, float, shape) for name, shape in shapes._asdict().items()])
 
 

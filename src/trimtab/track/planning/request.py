@@ -53,6 +53,7 @@ class Decision(NamedTuple):
     reach: Float[Array, "periods groups 2"]
     out_of_reach: Bool[Array, " periods"]
     worth: Float[Array, "periods groups"]
+    gaps: Float[Array, "periods groups gaps"]
     planned: Float[Array, " periods"]
     lot: Int[Array, " periods"]
     chance: Float[Array, " periods"]
