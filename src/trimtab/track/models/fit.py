@@ -34,6 +34,7 @@ class Structure(NamedTuple):
     holdout: bool = False
     snapback: int = 0  # periods after a tariff ends in which load may overshoot
     anticipation: int = 0  # and before it begins
+    blocks: bool = True  # several periods may have to share an allocation
     loss: str = "squared"  # of the request
 
     @property

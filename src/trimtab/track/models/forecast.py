@@ -71,8 +71,10 @@ class Forecast(NamedTuple):
         """`rising` is the part of another period's shares that is a rise from this one's."""
         rows = np.arange(self.baseline.shape[1])
         weights = -self.edge_fraction[:, None] * (rising + self.overlap[:, None] * (1 - rising))
-        distance = rows[:, None, None] - rows[None, :, None] == structure.offsets[None, None]
-        spread = (weights[:, None] * distance[None]).sum(axis=3)
+        # Each pair of periods takes the weight of its offset, or else the padding's.
+        pairs = rows[:, None, None] - rows[None, :, None] == structure.offsets[None, None]
+        offset = np.pad(pairs, ((0, 0), (0, 0), (0, 1)), constant_values=True).argmax(axis=2)
+        spread = xp.pad(weights, ((0, 0), (0, 0), (0, 1)))[:, rows[None], offset]
         return self._replace(impulse_response=self.impulse_response + active * spread)
 
 
@@ -138,7 +140,7 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> _Unaimed:
     feature = aged = group.shape[slot] * drivers
     if count > 1:
         aged = feature * xp.exp(xp.log(xp.maximum(group.decay, 1e-300))[None] * np.arange(count)[:, None])
-    variance = ((aged @ belief.covariance) * aged).sum(axis=1) + (feature**2 - aged**2) @ group.variance
+    variance = xp.vecdot(aged @ belief.covariance, aged) + (feature**2 - aged**2) @ group.variance
     modelled, gradient = arrays.vmap(partial(kind.baseline, group, belief), slot, aged)
     baseline = restore(group, modelled)
     effect, direct = arrays.vmap(partial(kind.effects, view), slot, baseline)
@@ -147,7 +149,7 @@ def _group(view: GroupView, slot: Array, drivers: Array) -> _Unaimed:
     plain = Forecast(
         baseline,
         effect,
-        xp.sqrt(xp.maximum(((direct @ belief.response_covariance) * direct).sum(axis=2), 0)),
+        xp.sqrt(xp.maximum(xp.vecdot(direct @ belief.response_covariance, direct), 0)),
         *rebound_response(*kind.rebound(view), count),
         edge,
         fraction[0],

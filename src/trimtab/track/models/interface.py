@@ -86,6 +86,7 @@ def structure_of(spec: TrackSpec, preset: str, period: int) -> Structure:
         learns_noise=policy == "probing" and method.noise_covariance is None,
         billed=billed,
         windows=spec.in_windows * (spec.max_changes // 2 if spec.max_changes else WINDOWS),
+        blocks=bool(spec.min_duration or spec.in_windows),
         holdout=holdout_of(spec, preset) > 0,
         snapback=dynamic * min(seconds(method.rebound), SNAPBACK_SECONDS) // period,
         anticipation=dynamic * seconds(method.anticipation) // period,

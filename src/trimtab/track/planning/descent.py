@@ -53,21 +53,22 @@ def choose(
     parabolas = xp.stack(squares, axis=1) + problem.by_block(xp.stack(terms, axis=1))
     lines, leaders = xp.stack([start, step], axis=1), request.free & (request.leader == np.arange(count))
     load = problem.weight @ forecast.linear(xp.where(request.free[:, None, None], 0, request.held))
+    tolerance = TOLERANCE * xp.abs(step).max()
 
     def settle(load: Array, block: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         line, parabola, leads, before = block
         pull = (line * (2 * loss.curvature * before - loss.gradient(load))[None, None]).sum(axis=2)
         segment, point = lowest(parabola[0] - pull[0], parabola[1] - pull[1], parabola[2])
         after = (line[0, segment] + point * line[1, segment]) * leads
-        return load + after - before, (after, segment, point)
+        return load + after - before, (after, segment, point, xp.abs(after - before).max())
 
     def sweep(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         sweeps, _, load, moved, _, _ = carry
-        load, (after, segment, point) = arrays.scan(settle, load, (lines, parabolas, leaders, moved), unroll=count == 1)
-        return sweeps + 1, xp.abs(after - moved).max(), load, after, segment, point
+        load, (*chosen, change) = arrays.scan(settle, load, (lines, parabolas, leaders, moved), unroll=count == 1)
+        return sweeps + 1, change.max(), load, *chosen
 
     def unsettled(carry: tuple[Any, ...]) -> Array:
-        return (carry[0] < MOST_SWEEPS) & (carry[1] > TOLERANCE * xp.abs(step).max())
+        return (carry[0] < MOST_SWEEPS) & (carry[1] > tolerance)
 
     carry = (0, xp.inf, load, xp.zeros((count, count)), xp.zeros(count, int), xp.zeros(count))
     exact = count == 1 and structure.loss == "squared"

@@ -80,7 +80,7 @@ class PinballLoss(NamedTuple):
 class Problem(NamedTuple):
     loss: SquaredError | PinballLoss
     aimed: Bool[Array, " periods"]
-    same: Bool[Array, "periods periods"]  # free rows of one block
+    same: Bool[Array, "periods periods"] | None  # free rows of one block; None where each row is its own
     cap: Float[Array, "periods groups tariffs"]  # in the default's place, the most that may leave it
     weight: Float[Array, " groups"]
     moving: Float[Array, "periods groups tariffs"]  # the price on moving customers
@@ -100,7 +100,7 @@ class Problem(NamedTuple):
 
     def by_block(self, values: Float[Array, "periods *rest"]) -> Float[Array, "periods *rest"]:
         """For each row, the sum over its block."""
-        return values if len(values) == 1 else xp.tensordot(self.same.astype(values.dtype), values, 1)
+        return values if self.same is None else xp.tensordot(self.same.astype(values.dtype), values, 1)
 
 
 def blocks(request: Request) -> Bool[Array, "periods periods"]:
@@ -144,7 +144,8 @@ def pose(
             [bank[0], standing.bank[1] + settings.bill_rise * model.prices[default] * asked * standing.willing]
         )
     cap = xp.where(side == 0, room, request.cap[:, None])
-    return Problem(loss, aimed, blocks(request), cap, weight, moving * weight[None, :, None], xp.stack(usage), bank)
+    same = blocks(request) if structure.blocks and len(aimed) > 1 else None
+    return Problem(loss, aimed, same, cap, weight, moving * weight[None, :, None], xp.stack(usage), bank)
 
 
 def worth(structure: Structure, ahead: Forecast, problem: Problem) -> Float[Array, "periods groups"]:
@@ -153,5 +154,5 @@ def worth(structure: Structure, ahead: Forecast, problem: Problem) -> Float[Arra
         return xp.zeros(problem.cap.shape[:2])
     gradient = ahead.impulse_response @ problem.loss.gradient(problem.weight @ (ahead.baseline + ahead.carried))
     spared = -(gradient[:, :, None] * ahead.effect).swapaxes(0, 1) - problem.moving / problem.weight[None, :, None]
-    mean = problem.by_block(spared) / xp.maximum(problem.same.sum(axis=1), 1)[:, None, None]
+    mean = problem.by_block(spared) / xp.maximum(problem.by_block(xp.ones(len(spared))), 1)[:, None, None]
     return (mean * (problem.cap > 0) * (structure.side < 0)[None, None]).max(axis=2)

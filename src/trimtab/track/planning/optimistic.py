@@ -13,7 +13,7 @@ from trimtab.track.models.forecast import Forecast
 from trimtab.track.models.state import FilterState
 from trimtab.track.planning import allocation_path
 from trimtab.track.planning.allocation_path import adjacent as path
-from trimtab.track.planning.objectives import Problem
+from trimtab.track.planning.objectives import Problem, blocks
 from trimtab.track.planning.request import Request
 
 
@@ -77,7 +77,7 @@ def opening(structure: Structure, request: Request, problem: Problem) -> Float[A
         # A probe is sent whole or not at all: a sliver of a dear tariff says little about Γ.
         dear = np.arange(structure.tariffs) > structure.default
         spent = xp.cumsum((shares @ dear) * request.commits * (request.free & request.opening))
-        affordable = xp.where(problem.same, spent[None], 0).max(axis=1) <= problem.bank[0].min()
+        affordable = xp.where(blocks(request), spent[None], 0).max(axis=1) <= problem.bank[0].min()
         shares = xp.where(dear[None] & ~affordable[:, None], 0, shares)
     shares += (1 - shares.sum(axis=1, keepdims=True)) * pure[structure.default][None]
     return xp.broadcast_to(shares[:, None], request.held.shape)
