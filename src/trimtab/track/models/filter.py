@@ -146,4 +146,6 @@ def absorb(
 @cache
 def _learning(structure: Structure) -> Structure:
     """Without what only the planner reads, so that a change of limits compiles no new filter."""
-    return structure._replace(policy="", budgeted=False, goal="track", grid=0, billed=False, windows=0, holdout=False, blocks=True)
+    return structure._replace(
+        policy="", budgeted=False, goal="track", grid=0, billed=False, windows=0, holdout=False, blocks=True
+    )
