@@ -1,8 +1,8 @@
 """Allowances for what a log of scattered changes cannot show of the neighbours, where many units move alike.
 
 What a change does to far units is too faint in each for a model or its posterior to show. And a unit that hands users
-over gains only while its neighbours take them. If all do so at once, a model finds some of those users in no unit, which
-shows that it is beyond what the log can tell.
+over gains only while its neighbours take them. If all do so at once, a model finds some of those users in no unit,
+which shows that it is beyond what the log can tell.
 """
 
 import numpy as np
