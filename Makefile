@@ -8,7 +8,7 @@ SPEED = $(filter-out __init__,$(basename $(notdir $(sort $(wildcard benchmarks/s
 .PHONY: test lint demo bench constraints
 
 test: lint
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile --durations 10
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist worksteal --durations 10
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check
@@ -42,7 +42,7 @@ constraints: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python $(PIP_INSTALL) --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/installed
 
 .venv-bench/installed: pyproject.toml benchmarks/constraints.txt | .venv-bench/bin/python

@@ -1,5 +1,6 @@
 """Fixtures for every package's tests."""
 
+import gc
 import os
 import re
 import shutil
@@ -13,11 +14,24 @@ from hypothesis import HealthCheck, settings
 
 # JAX reads this when it is first imported.
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+gc.set_threshold(50_000, 50, 100)  # as the command does
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory, worker_id):
+    """Workers, and the commands that they start, compile each function once between them."""
+    import jax
+
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base if worker_id == "master" else base.parent) / "compiled")
+    for key, value in {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}.items():
+        jax.config.update(key, value)
+        os.environ[key.upper()] = str(value)
 
 
 @pytest.fixture(scope="session")
@@ -29,17 +43,22 @@ def data():
 
 
 @pytest.fixture
-def run_page(tmp_path, tmp_path_factory):
-    """Run a page's shell and Python examples in turn, in an empty folder, and return what they print."""
+def run_page(tmp_path):
+    """Run a page's shell and Python examples in turn, in an empty folder, and return what they print.
 
-    def run(page, skip=0):
+    The spec file `additive` is made to leave out the graph network, which takes most of a minute to train.
+    """
+
+    def run(page, skip=0, additive=None):
         blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (Path(__file__).parents[1] / page).read_text(), re.S | re.M)
         script = "\n".join(code if kind == "sh" else f"python - <<'PY'\n{code}PY" for kind, code in blocks[skip:])
-        environment = os.environ | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "compiled"),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
+        if additive:
+            added = f"""printf '\\n[method]\\nfamilies = ["additive"]\\n' >> {additive}\n"""
+            script, found = re.subn(
+                f"^(?=trimtab tune run .*--spec {additive})", lambda _: added, script, count=1, flags=re.M
+            )
+            assert found
+        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         done = subprocess.run(
             ["bash", "-e", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
@@ -47,6 +66,14 @@ def run_page(tmp_path, tmp_path_factory):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def few_members(monkeypatch):
+    """A small log gets a third of its networks."""
+    from trimtab.tune.models.blend import network_training
+
+    monkeypatch.setattr(network_training, "_MEMBERS_IF_SMALL", network_training.FOLDS)
 
 
 @dataclass(frozen=True)
@@ -89,7 +116,7 @@ def browser():
             page = instance.new_page(viewport=viewport, has_touch=phone, is_mobile=phone, offline=True)
             page.set_default_timeout(120_000)
             page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.on("pageerror", lambda error: faults.append(error.stack or str(error)))
             page.on("dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss()))
             page.on("request", lambda request: request.url != address and faults.append(f"request: {request.url}"))
             page.goto(address)

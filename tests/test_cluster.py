@@ -22,18 +22,11 @@ TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    """An environment in which all processes share their compiled code, to save time."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
-    return {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory, cache):
+def cluster(tmp_path_factory):
     options = {"host": "127.0.0.1", "local_directory": str(tmp_path_factory.mktemp("dask")), "silence_logs": 50}
     options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, env=cache, **options) as local,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **options) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
         yield client
@@ -107,11 +100,24 @@ def test_tune_gives_the_local_plan(cluster, cli, tmp_path):
     assert remote.summary["gain_low"] == pytest.approx(local.summary["gain_low"], rel=1e-6)
 
 
-def test_track_simulate_gives_the_local_curves(cluster, cache, tmp_path):
-    command = [sys.executable, "-m", "trimtab", "track", "simulate", "--runs", "8", "--days", "5", "--out"]
-    subprocess.run([*command, tmp_path / "local"], env=os.environ | cache, check=True)
+def test_track_simulate_gives_the_local_curves(cluster, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "trimtab",
+        "track",
+        "simulate",
+        "--runs",
+        "8",
+        "--days",
+        "5",
+        "--method",
+        "paper",
+        "--out",
+    ]
+    subprocess.run([*command, tmp_path / "local"], check=True)
     with one_worker_killed(cluster, tmp_path / "killed", at_task=1) as address:
-        subprocess.run([*command, tmp_path / "remote", "--scheduler", address], env=os.environ | cache, check=True)
+        subprocess.run([*command, tmp_path / "remote", "--scheduler", address], check=True)
     tables = list((tmp_path / "local").glob("*.csv"))
     assert tables
     for table in tables:

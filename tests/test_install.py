@@ -32,14 +32,26 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize(("package", "job"), [(wheel, "cells"), (git_url, "tariffs")])
-def test_it_installs_into_a_clean_environment_and_runs_the_demo(package, job, tmp_path):
+IMPORT_ALL = """
+import importlib, pkgutil, trimtab
+for module in pkgutil.walk_packages(trimtab.__path__, "trimtab."):
+    if module.name != "trimtab.__main__":
+        importlib.import_module(module.name)
+print(trimtab.__file__)
+"""
+TUNE = "simulate fleet --units 40 --out fleet", "tune run fleet/log.csv --spec fleet/spec.toml --out plan"
+TRACK = ("demo tariffs --out demo",)
+
+
+@pytest.mark.parametrize(("package", "commands"), [(wheel, TUNE), (git_url, TRACK)])
+def test_it_installs_into_a_clean_environment_and_writes_a_report(package, commands, tmp_path):
     uv("venv", "--python", sys.executable, "clean", folder=tmp_path)
     pins = ROOT / "constraints.txt"
     uv("pip", "install", "--python", "clean", "--constraint", pins, package(tmp_path), folder=tmp_path)
     programs = tmp_path / "clean" / "bin"
 
-    place = call(programs / "python", "-c", "import trimtab; print(trimtab.__file__)", folder=tmp_path)
+    place = call(programs / "python", "-c", IMPORT_ALL, folder=tmp_path)
     assert Path(place.strip()).is_relative_to(tmp_path)
-    call(programs / "trimtab", "demo", job, "--out", "demo", folder=tmp_path)
-    assert next((tmp_path / "demo").rglob("report.html")).stat().st_size > 1_000_000
+    for command in commands:
+        call(programs / "trimtab", *command.split(), folder=tmp_path)
+    assert next(tmp_path.glob("*/report.html")).stat().st_size > 1_000_000

@@ -8,7 +8,7 @@ import polars as pl
 from trimtab.sim import cells
 
 
-def test_the_cells_demo_prints_the_promised_gain_beside_the_true_one(cli, tmp_path, monkeypatch):
+def test_the_cells_demo_prints_the_promised_gain_beside_the_true_one(cli, tmp_path, monkeypatch, few_members):
     monkeypatch.setattr(cells, "simulate", partial(cells.simulate, 60))
     outcome = cli("demo", "cells", "--out", tmp_path)
     assert (outcome.status, outcome.err) == (0, "")

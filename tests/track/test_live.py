@@ -130,14 +130,14 @@ def test_the_seed_decides_the_probes(world):
 
 
 def test_other_numbers_of_periods_compile_nothing_and_precision_is_left_alone(world):
-    tracker = world.tracker()
+    tracker = world.tracker(compiled=True)
     world.play(tracker, 1, together=1)
     world.play(tracker, 1)
     compiled = arrays.jitted(packing._decide), arrays.jitted(learning._absorb)
     before = [each._cache_size() for each in compiled]
     for count in (23, 2, 25, 100):
         tracker.observe(world.send(tracker.decide(world.ahead(count))))
-    assert [each._cache_size() for each in compiled] == before
+    assert [each._cache_size() for each in compiled] == before and min(before) > 0
     assert not jax.config.jax_enable_x64
 
 
@@ -196,8 +196,19 @@ def test_the_ledger_is_a_history_for_a_new_tracker(world):
     np.testing.assert_allclose(again.response()["effect"], tracker.response()["effect"], atol=0.02)
 
 
-@pytest.mark.parametrize(("preset", "together"), [("default", 24), ("default", 1), ("paper", 24)])
-def test_numpy_and_compiled_code_decide_alike(preset, together):
-    worlds = [World(max_dear_time=0.1, min_duration="2h", method={"opening": 40}) for _ in range(2)]
+GROUPS_AND_WINDOWS = {
+    "effect": [(0.1, 0, -0.08), (0.2, 0, -0.3)],
+    "max_changes": 4,
+    "max_events": 5,
+    "seasons": ["02-01"],
+}
+
+
+@pytest.mark.parametrize(
+    ("preset", "together", "more"),
+    [("default", 24, {}), ("default", 1, {}), ("paper", 24, {}), ("default", 24, GROUPS_AND_WINDOWS)],
+)
+def test_numpy_and_compiled_code_decide_alike(preset, together, more):
+    worlds = [World(max_dear_time=0.1, min_duration="2h", method={"opening": 40}, **more) for _ in range(2)]
     plain, compiled = (world.play(world.tracker(preset, 0, each), 3, together) for each, world in enumerate(worlds))
     np.testing.assert_allclose(numbers(plain), numbers(compiled), atol=1e-8)

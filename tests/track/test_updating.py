@@ -36,7 +36,7 @@ def test_a_looser_limit_earns_nothing_for_the_past():
 
 def test_group_sizes_change_in_place():
     world = World(effect=[(0.1, 0, -0.1)] * 2)
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     tracker.update(world.spec | {"group": "group", "size": "homes", "sizes": {"g0": 300}})
     shares = tracker.decide(world.ahead(1))
     assert shares["homes"].to_list() == [300, 100]
@@ -46,10 +46,10 @@ def test_group_sizes_change_in_place():
 @pytest.mark.parametrize("method", [{"rebound": "2h"}, {"response_size": 0.2}])
 def test_a_new_method_gives_what_a_new_tracker_would(method):
     world = World()
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     world.spec |= {"method": method}
     tracker.update(world.spec)
-    expected = world.tracker(compiled=False).decide(world.ahead(24))
+    expected = world.tracker().decide(world.ahead(24))
     np.testing.assert_allclose(numbers(tracker.decide(world.ahead(24))), numbers(expected), atol=1e-8)
 
 

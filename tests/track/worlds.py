@@ -51,7 +51,8 @@ class World:
             frame = frame.join(groups, how="cross", maintain_order="left_right")
         return frame.with_columns(kwh=self.load[begin:end].ravel())
 
-    def tracker(self, preset="default", seed=0, compiled=True):
+    def tracker(self, preset="default", seed=0, compiled=False):
+        """Compiling each spec takes longer than its few days take in NumPy."""
         grouped = {"group": "group", "size": "homes"} if self.groups > 1 else {}
         tracker = Tracker.from_history(self.history, self.spec | grouped, preset, seed)
         tracker.timeline.compiled = compiled

@@ -41,6 +41,10 @@ def test_a_page_draws_sorts_filters_and_keeps_text_as_text(tmp_path, browser):
     page.click("text=Next")
     assert page.locator("td").first.text_content() == "c29974"
 
+    for width, fitted in ((1, "<= 100"), (900, "> 700")):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.wait_for_function(f"() => document.querySelector('.main-svg').clientWidth {fitted}")
+
 
 @pytest.fixture(scope="module")
 def wide_page(tmp_path_factory):

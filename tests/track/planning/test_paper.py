@@ -25,7 +25,7 @@ def test_the_compiled_steps_are_ridge_regression_and_the_optimistic_choice():
     world = World(
         effect=[(0.1, 0, -0.05, -0.1)], tariffs=["Low", "Normal", "High", "Peak"], method=method, max_dear_time=1.0
     )
-    tracker = world.tracker("paper")
+    tracker = world.tracker("paper", compiled=True)
     contexts = values_of(tracker, world.periods.select("temperature").to_numpy())
     design = np.pad(contexts, ((0, 0), (0, 3)))
     for now in range(world.start, world.start + 40):

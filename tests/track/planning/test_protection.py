@@ -44,7 +44,7 @@ def world_of(groups=1, **limits):
 def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes):
     limits = LIMITS | changes
     world, people, days = world_of(groups, **limits), customers(60, groups), []
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     for _ in range(16):  # the season changes on the tenth
         assignment = assign_tariffs(tracker.decide(GOALS[goal](world.ahead(24))), people, tracker)
         days.append(assignment.table.drop("customer").select(pl.all().to_physical()).to_numpy())
@@ -66,13 +66,13 @@ def test_every_limit_holds_for_every_customer_on_every_day(goal, groups, changes
 
 def test_each_group_has_its_own_dear_time():
     world = world_of(2, max_dear_time=0.05)
-    shares = world.tracker(compiled=False).decide(world.ahead(72).with_columns(pl.col("target") - 0.05))
+    shares = world.tracker().decide(world.ahead(72).with_columns(pl.col("target") - 0.05))
     assert 0.04 < shares.filter(group="g1")["High"].mean() <= 0.05
 
 
 def test_later_days_lend_no_dear_time_and_the_miss_is_flagged():
     world = world_of(max_dear_time=0.05, holdout=0)
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     tracker.decide(world.ahead(24 * 8)[24:].with_columns(target=pl.lit(None, pl.Float64)))
     day = tracker.decide(world.ahead(24).with_columns(pl.col("target") - 0.2))
     assert 0.049 < day["High"].mean() <= 0.05
@@ -81,7 +81,7 @@ def test_later_days_lend_no_dear_time_and_the_miss_is_flagged():
 
 def test_periods_within_the_notice_keep_their_tariffs():
     world = world_of(min_notice="6h", holdout=0)
-    tracker, day = world.tracker(compiled=False), world.ahead(24)
+    tracker, day = world.tracker(), world.ahead(24)
     first = tracker.decide(day.with_columns(pl.col("target") - 1), now=day["time"][0] - timedelta(hours=2))
     assert first["High"].to_list() == [0] * 4 + [1] * 20
     again = tracker.decide(day.with_columns(pl.col("target") + 1), now=day["time"][4])
@@ -93,7 +93,7 @@ def test_periods_within_the_notice_keep_their_tariffs():
 def test_barred_hours_follow_one_set_of_zone_rules():
     first = datetime(2027, 1, 4, tzinfo=UTC)
     world = world_of(clock="America/Vancouver", barred={"High": ["22:00-07:00"]}, first=first, holdout=0)
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     shares = tracker.decide(world.ahead(24).with_columns(pl.col("target") - 1))
     table = assign_tariffs(shares, customers(10), tracker).table
     dear = [int(title[11:13]) for title in table.columns[1:] if (table[title] == "High").any()]
@@ -113,7 +113,7 @@ def test_barred_hours_follow_one_set_of_zone_rules():
 )
 def test_assign_refuses_shares_past_a_limit(limits, message):
     world = world_of(**limits)
-    tracker, high = world.tracker(compiled=False), 1.0 * (np.arange(24) % 4 == 1)
+    tracker, high = world.tracker(), 1.0 * (np.arange(24) % 4 == 1)
     with pytest.raises(InputError, match=message):
         assign_tariffs(world.ahead(24).with_columns(Low=0.0, Normal=1 - high, High=high), customers(10), tracker)
     assert len(tracker.ledger()) == world.start
@@ -121,14 +121,14 @@ def test_assign_refuses_shares_past_a_limit(limits, message):
 
 def test_decide_knows_the_opt_outs():
     world = world_of(holdout=0)
-    tracker = world.tracker(compiled=False)
+    tracker = world.tracker()
     assert tracker.update(world.spec, customers(100)) == ["customers: 100, of whom 20 opted out"]
     assert tracker.decide(world.ahead(4).with_columns(target=0.0))["High"].max() == pytest.approx(0.8, abs=0.01)
 
 
 def test_under_bill_neutrality_hours_with_no_goal_pay_for_the_firm_reduction():
     world = world_of(max_bill_rise=0.0, max_changes=4, holdout=0)
-    tracker, evening = world.tracker(compiled=False), np.arange(24) == 18
+    tracker, evening = world.tracker(), np.arange(24) == 18
     world.play(tracker, 10)
     day = world.ahead(24).drop("target")
     firm = tracker.forecast(day)["firm_reduction"][18]
@@ -140,7 +140,7 @@ def test_under_bill_neutrality_hours_with_no_goal_pay_for_the_firm_reduction():
 
 def test_events_are_paced_to_last_the_season_and_go_to_the_days_that_need_them():
     world = world_of(max_events=8, seasons=["01-23", "02-22"], max_changes=2, holdout=0, method={"probe": 0})
-    tracker, wishes, sent = world.tracker(compiled=False), np.tile([0.02, 0.03, 0.01, 0.06, 0.025], 6), []
+    tracker, wishes, sent = world.tracker(), np.tile([0.02, 0.03, 0.01, 0.06, 0.025], 6), []
     for wish in wishes:
         goal = np.where(np.arange(24) // 3 == 6, -wish, np.nan)
         shares = tracker.decide(world.ahead(24).drop("target").with_columns(relative_target=goal))
@@ -171,7 +171,7 @@ requests = st.tuples(st.sampled_from([1, 3, 11, 24, 24, 40]), st.sampled_from(li
 def test_whatever_is_decided_can_be_assigned_and_keeps_the_limits(limits, groups, requests):
     """The clocks go forward on the third day, and the season changes on the fourth."""
     world = world_of(groups, past_days=7, first=datetime(2023, 3, 17, tzinfo=UTC), **limits)
-    tracker, people, tables = world.tracker(compiled=False), customers(20, groups), []
+    tracker, people, tables = world.tracker(), customers(20, groups), []
     for count, goal, again in requests:
         for offset in [0.1] * again + [0]:
             periods = GOALS[goal](world.ahead(count).with_columns(pl.col("target") - offset))
@@ -196,4 +196,4 @@ def test_whatever_is_decided_can_be_assigned_and_keeps_the_limits(limits, groups
 
 def test_a_window_may_fill_the_whole_request():
     world = world_of(max_changes=2, holdout=0)
-    assert world.tracker(compiled=False).decide(world.ahead(4).with_columns(target=0.0))["High"].min() > 0.98
+    assert world.tracker().decide(world.ahead(4).with_columns(target=0.0))["High"].min() > 0.98

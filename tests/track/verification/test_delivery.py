@@ -26,6 +26,7 @@ def test_the_interval_holds_the_truth_however_biased_the_forecast():
 def test_customers_who_do_not_respond_are_found_out_whatever_the_model_believes(tmp_path, cli, browser):
     homes = Homes(2, Habits(stop_after=0, cut=0.4), past_days=150)
     tracker = homes.tracker(method={"response_memory": "36500d"})
+    tracker.timeline.compiled = False
     homes.play(tracker, 30, lambda homes: evening_cut(homes, 0.3))
     tracker.save(tmp_path / "state")
     said = cli("track", "verify", "--state", tmp_path / "state", "--out", tmp_path / "out").out

@@ -15,7 +15,8 @@ drawers.Chart = async (place, { figure: { data, layout = {} } }) => {
     },
   };
   const height = layout.height ?? (narrow ? 280 : 380);
-  const fit = () => ({ width: place.clientWidth, dragmode: isTouch() ? false : "zoom" });
+  // Plotly drops a width of a few pixels, as in a collapsed window, and fails at the next change.
+  const fit = () => ({ width: Math.max(place.clientWidth, 100), dragmode: isTouch() ? false : "zoom" });
   const modeBarButtons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
   const config = { displaylogo: false, modeBarButtons, ...(narrow && { displayModeBar: false }) };
   place.style.height = `${height}px`;
