@@ -19,17 +19,33 @@ from trimtab import parallel, tune
 from trimtab.errors import InputError
 
 TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
+WORKER = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --no-dashboard --no-nanny --nthreads 1 --memory-limit 0"
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    options = {"host": "127.0.0.1", "local_directory": str(tmp_path_factory.mktemp("dask")), "silence_logs": 50}
-    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    """A client. Its `fill()` starts workers until there are two: Dask's nanny sometimes fails to restart one."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    folder, workers = tmp_path_factory.mktemp("dask"), []
+
+    def fill():
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, *WORKER.split()]
+        for _ in range(2 - sum(worker.poll() is None for worker in workers)):
+            workers.append(subprocess.Popen([*command, "--local-directory", folder], stderr=subprocess.DEVNULL))
+        client.wait_for_workers(2, timeout=120)
+
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **options) as local,
+        distributed.LocalCluster(n_workers=0, silence_logs=50, **options) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
-        yield client
+        try:
+            client.fill = fill
+            fill()
+            yield client
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
 
 
 @contextlib.contextmanager
@@ -45,12 +61,11 @@ def one_worker_killed(client, marker, at_task):
                 with contextlib.suppress(FileExistsError), marker.open("x"):
                     os.kill(os.getpid(), signal.SIGKILL)
 
-    client.wait_for_workers(2)
+    client.fill()
     before = set(client.run(os.getpid).values())
     client.register_plugin(Killer(), name="killer")
     yield client.scheduler.address
-    client.wait_for_workers(2)
-    assert len(before & set(client.run(os.getpid).values())) == 1
+    assert len(before) == 2 and len(before & set(client.run(os.getpid).values())) == 1
     client.unregister_worker_plugin("killer")
 
 
