@@ -3,12 +3,16 @@ PYTHON ?= python3
 PEERS_PYTHON = $(shell cat .python-version)
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 RESOLVE = .venv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version $(PEERS_PYTHON)
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist worksteal --durations 10
 SPEED = $(filter-out __init__,$(basename $(notdir $(sort $(wildcard benchmarks/speed/*.py)))))
 
-.PHONY: test lint demo bench constraints
+.PHONY: test test-slow lint demo bench constraints
 
 test: lint
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist worksteal --durations 10
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check

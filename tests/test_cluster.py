@@ -115,6 +115,7 @@ def test_tune_gives_the_local_plan(cluster, cli, tmp_path):
     assert remote.summary["gain_low"] == pytest.approx(local.summary["gain_low"], rel=1e-6)
 
 
+@pytest.mark.slow
 def test_track_simulate_gives_the_local_curves(cluster, tmp_path):
     command = [
         sys.executable,

@@ -43,7 +43,7 @@ TUNE = "simulate fleet --units 40 --out fleet", "tune run fleet/log.csv --spec f
 TRACK = ("demo tariffs --out demo",)
 
 
-@pytest.mark.parametrize(("package", "commands"), [(wheel, TUNE), (git_url, TRACK)])
+@pytest.mark.parametrize(("package", "commands"), [(wheel, TUNE), pytest.param(git_url, TRACK, marks=pytest.mark.slow)])
 def test_it_installs_into_a_clean_environment_and_writes_a_report(package, commands, tmp_path):
     uv("venv", "--python", sys.executable, "clean", folder=tmp_path)
     pins = ROOT / "constraints.txt"

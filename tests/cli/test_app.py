@@ -67,6 +67,7 @@ def test_users_text_does_not_steer_the_terminal(capsys):
     assert capsys.readouterr().out == "cell \\x1b[2J é\n\n"
 
 
+@pytest.mark.slow
 def test_with_a_full_disk_every_command_leaves_its_files_as_they_were(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("spec.toml").write_text(TRACK_SPEC)

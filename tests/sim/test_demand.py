@@ -42,6 +42,7 @@ def test_the_world_s_options():
         Options(rebound=2)
 
 
+@pytest.mark.slow
 def test_default_has_less_than_half_the_regret_of_paper_on_any_executor():
     _, spec, world = world_of(changes={"max_dear_time": 1.0})
     default, paper = prepare(world, spec, "default"), prepare(world, spec, "paper")
@@ -53,6 +54,7 @@ def test_default_has_less_than_half_the_regret_of_paper_on_any_executor():
         np.testing.assert_array_equal(play(world, paper, 8, executor=executor).error, theirs.error)
 
 
+@pytest.mark.slow
 def test_simulation_and_live_use_take_the_same_steps():
     frame, spec, world = world_of(
         changes={"method": {"probe": 0}, "holdout": 0, "min_duration": "2h"}, days=3, rebound=0.3
@@ -73,6 +75,7 @@ def test_simulation_and_live_use_take_the_same_steps():
         tracker.observe(period.select("time", kwh=played.first_load[row]))
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_report_that_draws(cli, browser, tmp_path):
     options = ["--runs", 2, "--days", 30, "--groups", 2, "--day-ahead", "--rebound", 0.3]
     assert cli("track", "simulate", "--out", tmp_path, *options).status == 0

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 import polars as pl
+import pytest
 
 from trimtab.tune.data.gather import gather
 from trimtab.tune.plan import Plan
@@ -60,6 +61,7 @@ def make_plan(units, total, changed=True, goal="max", resolved=True):
     return Plan(proposal, spec, log, "default", None)
 
 
+@pytest.mark.slow
 def test_a_report_of_30000_units_draws_sorts_and_filters(browser, tmp_path):
     plan = make_plan(30_000, Interval(0.052, 0.04, 0.064))
     write_report(plan, tmp_path / "report.html")

@@ -114,6 +114,7 @@ def test_a_week_of_faults_is_over_a_day_after_it_ends():
     assert world.error(3) < 0.5
 
 
+@pytest.mark.slow
 def test_ten_years_stay_sound():
     world = World(days=3660, minutes=360, past_days=14)
     tracker = world.tracker()

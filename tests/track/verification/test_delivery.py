@@ -23,6 +23,7 @@ def test_the_interval_holds_the_truth_however_biased_the_forecast():
     assert 0.925 < np.mean(held) < 0.975
 
 
+@pytest.mark.slow
 def test_customers_who_do_not_respond_are_found_out_whatever_the_model_believes(tmp_path, cli, browser):
     homes = Homes(2, Habits(stop_after=0, cut=0.4), past_days=150)
     tracker = homes.tracker(method={"response_memory": "36500d"})

@@ -7,6 +7,7 @@ from trimtab import tune
 from trimtab.sim import cells, synthetic
 
 
+@pytest.mark.slow
 def test_plans_get_most_of_the_gain_and_intervals_hold_it():
     shares, held, hurt = [], [], []
     forms = ["smooth", "lopsided", "saturating", "clashing", "cliff"]
@@ -20,6 +21,7 @@ def test_plans_get_most_of_the_gain_and_intervals_hold_it():
     assert np.mean(shares) > 0.8 and sum(held) >= 8 and np.mean(hurt) <= 0.01
 
 
+@pytest.mark.slow
 def test_knobs_that_do_nothing_are_left_alone():
     worlds = [
         synthetic.simulate("none", 60, policy=policy, seed=seed)
@@ -31,6 +33,7 @@ def test_knobs_that_do_nothing_are_left_alone():
     assert sum(any("no effect of the knobs" in note for note in summary["notes"]) for summary in summaries) >= 18
 
 
+@pytest.mark.slow
 def test_cells_gain_without_shedding_users_or_raising_drops(tmp_path):
     world = cells.simulate(150, policy="habits", terrain="rural", seed=1)
     score = world.score(tune.run(world.log, world.write(tmp_path).spec)[1].table)

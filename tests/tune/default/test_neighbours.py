@@ -66,6 +66,7 @@ def test_sparsity_follows_the_distance_between_sites_in_any_unit(kilometres, spa
     assert (sparsities(pl.DataFrame({"x": x, "y": y})) == 0.5).all()
 
 
+@pytest.mark.slow
 def test_a_rural_loop_gains_and_keeps_its_users(tmp_path):
     first = world = cells.simulate(150, 3, "fixed", 100, "rural")
     (log, its_spec), scores = first.write(tmp_path, parquet=True), []

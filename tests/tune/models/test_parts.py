@@ -109,6 +109,7 @@ def test_the_network_and_its_gradient_match_a_plain_twin():
         np.testing.assert_allclose(gradient[row, kind, member, message], weights[row] @ (up - down) / 2e-5, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_log_taken_in_batches_gives_nearly_the_plan_of_one_batch(monkeypatch):
     world = synthetic.simulate("smooth", units=200)
     whole = world.score(tune.run(world.log, world.spec)[1].table).gain

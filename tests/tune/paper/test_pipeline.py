@@ -116,12 +116,14 @@ def test_evaluation_says_which_rows_the_model_never_saw(model, log, study, plan)
     )
 
 
+@pytest.mark.slow
 def test_a_second_opinion_credits_the_knobs_with_what_they_do_through_counters():
     world = synthetic.simulate("smooth", units=100, policy="habits", knobs=4, seed=3)
     model, plan = tune.run(world.log, world.spec | {"method": {"without": ["network"], "width": 16, "members": 2}})
     assert model.evaluate(world.log).summary["gain"] == pytest.approx(world.score(plan.table).gain, rel=0.4)
 
 
+@pytest.mark.slow
 def test_evaluation_admits_that_a_default_model_saw_every_row(log):
     model = tune.fit(log.filter(pl.col("time").dt.day() < 28), fleets.spec(method={"without": ["network"]}))
     summary = model.evaluate(log).summary

@@ -150,6 +150,7 @@ def daily(**columns):
     return pl.DataFrame({"day": np.datetime64("2026-01-01") + np.arange(days).astype("timedelta64[D]"), **columns})
 
 
+@pytest.mark.slow
 def test_one_unit_with_one_knob_and_nothing_else():
     rng = np.random.default_rng(0)
     level = np.append(rng.uniform(0, 1, 299), 0.95)
@@ -165,6 +166,7 @@ def test_one_unit_with_one_knob_and_nothing_else():
     assert plan.summary["changed"] == plan.summary["gain"] == 0
 
 
+@pytest.mark.slow
 def test_fifty_knobs_in_profiles(tmp_path):
     rng, names = np.random.default_rng(0), [f"k{number}" for number in range(50)]
     profiles = rng.integers(0, 2, (6, 50))

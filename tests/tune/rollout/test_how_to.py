@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 DOCS = Path(__file__).parents[3] / "docs"
 
 
+@pytest.mark.slow
 def test_from_exports_to_a_rollout(run_page, tmp_path):
     shutil.copy(DOCS / "examples/network.py", tmp_path)
     said = run_page("docs/rollout.md", additive="explored.toml")
@@ -26,6 +28,7 @@ def test_from_exports_to_a_rollout(run_page, tmp_path):
     assert (tmp_path / "rollout/changes.xml").read_text().count('modifier="update"') == rest["unit"].n_unique() > 0
 
 
+@pytest.mark.slow
 def test_the_nightly_loop(run_page, tmp_path):
     shutil.copy(DOCS / "examples/network.py", tmp_path)
     assert "Night 3: " in run_page("docs/loop.md")

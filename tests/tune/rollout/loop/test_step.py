@@ -74,6 +74,7 @@ def test_it_earns_while_it_learns_and_measures_that_against_its_control(network)
     assert said["guardrails"]["drops"]["state"] == "holds"
 
 
+@pytest.mark.slow
 def test_where_knobs_do_nothing_the_plan_seldom_moves_and_nothing_rolls_back(tmp_path):
     """Each new fit is one more chance of a false alarm."""
     moved = 0
@@ -207,6 +208,7 @@ def test_a_unit_that_a_person_changed_is_left_alone_until_resumed(network):
     assert fleet.step(resume=True).summary["overruled"] == []
 
 
+@pytest.mark.slow
 def test_units_come_and_go_and_old_days_are_not_needed(network):
     fleet = network()
     fleet.nights(10, 0.5)
