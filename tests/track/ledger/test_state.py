@@ -60,7 +60,7 @@ def test_format_2_decides_and_assigns_as_it_did(tmp_path):
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_saved_and_opened_decides_exactly_as_never_stopped(preset, tmp_path):
     world = World(max_dear_time=0.1, min_duration="2h", method={"opening": 40})
-    steady = world.tracker(preset)
+    steady = world.tracker(preset, compiled=True)  # as an opened one is
     steady.save(tmp_path / "state")
     late = []
     for count in [24, 1, 1, 1, 21, 24, 1, 1, 24]:

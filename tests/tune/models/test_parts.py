@@ -1,6 +1,7 @@
 """The default method's pieces, each beside a plain calculation."""
 
 import numpy as np
+import pytest
 from scipy import stats
 from scipy.sparse import csr_array
 
@@ -10,6 +11,7 @@ from trimtab.tune.models.additive import empirical_bayes, polynomial, sign_flip
 from trimtab.tune.models.blend.inference import RowNetwork
 from trimtab.tune.models.blend.network import GatedLayer, GatedNetwork, Perceptron
 from trimtab.tune.models.panel import panel
+from trimtab.tune.planning.multipliers import OptionTable, UnitMultipliers
 
 
 def test_the_posterior_and_its_sites_match_the_textbook():
@@ -70,6 +72,14 @@ def test_a_polynomial_and_its_rises_match_the_sum_of_its_features(monkeypatch):
         rises = polynomial.rise(slopes.of(np.arange(len(pairs))), pairs, options, columns)
         expected = np.stack([plain(end) - plain(columns) for end in (columns, *ends)], axis=1)
         np.testing.assert_allclose(rises, expected[..., draws], atol=1e-4)
+
+
+def test_with_no_guards_an_option_costs_nothing_whatever_lies_in_memory():
+    for units, options in np.ndindex(20, 6):
+        no_guards = np.lib.stride_tricks.as_strided(np.full(9, np.nan, np.float32), (units, 0), (0, 0))
+        values = np.ones((units, 1, options), np.float32)
+        table = OptionTable(values[:, 0], values[:, 1:], np.empty((units, 0)))
+        np.testing.assert_array_equal(UnitMultipliers(no_guards, np.empty(0)).cost(0, table), 0 * table.worth)
 
 
 def test_benjamini_hochberg_matches_scipy():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from trimtab.tune.models.contraction import contract
 from trimtab.tune.models.dataset import SERVED
 from trimtab.tune.planning.guards import Guard
 from trimtab.tune.planning.moves import Coordinate
@@ -36,7 +37,7 @@ class UnitMultipliers(NamedTuple):
 
     def cost(self, index: int, table: OptionTable) -> Float[np.ndarray, "units 1+options"]:
         """Of each option on a coordinate."""
-        cost = np.einsum("ug,ugo->uo", self.guards, table.worsening)
+        cost = contract("ug,ugo->uo", self.guards, table.worsening)
         if len(self.shedding) and self.shedding[index]:
             cost += np.float32(self.shedding[index]) * (table.shed - table.shed[:, :1])
         return cost

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
+from trimtab.tune.models.contraction import contract
 from trimtab.tune.models.dataset import FIRST_GUARDRAIL, REWARD, SERVED
 from trimtab.tune.models.interface import MEAN, Margins, Move, Response, Settings, Shifts
 from trimtab.tune.models.slicing import Units, cut
@@ -130,5 +131,5 @@ def spilled(
     if spillover.shape[2] > _FEW_DRAWS:
         worth = emitted @ spillover
     else:  # a product for each unit would be too small for BLAS
-        worth = np.einsum("xcu,dxu->cdu", emitted.T, np.ascontiguousarray(spillover.T)).transpose(2, 0, 1)
+        worth = contract("xcu,dxu->cdu", emitted.T, np.ascontiguousarray(spillover.T)).transpose(2, 0, 1)
     return worth - worth[:, :1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
+from trimtab.tune.models.contraction import contract
 from trimtab.tune.models.panel.panel import BlockBatch, Panel
 
 WHITE, COUNTING, FAST, SLOW, TIME_OF_DAY, SETTING_EFFECT, LEVEL = range(7)
@@ -114,7 +115,7 @@ def fit_covariance(
             total += np.linalg.slogdet(covariance)[1].sum() + (error * solved).sum()
             inverse -= solved * solved.swapaxes(1, 2)
             gradient += np.r_[
-                kernels.reshape(LEVEL + 1, -1) @ inverse.ravel(), np.einsum("bis,bis->s", own, inverse @ own)
+                kernels.reshape(LEVEL + 1, -1) @ inverse.ravel(), contract("bis,bis->s", own, inverse @ own)
             ]
         gradient[LEVEL] *= panel.cross_sectional
         # A weak pull to the start settles what the log cannot tell apart.

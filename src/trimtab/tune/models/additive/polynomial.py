@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from trimtab.tune.models.contraction import contract
 from trimtab.tune.models.slicing import Units
 
 _ROWS_AT_ONCE = 256
@@ -113,5 +114,5 @@ def rise(
 
     ends = np.zeros((1 + len(options), *weights.shape[1:]), np.float32)
     np.dot(products(options).T, weights.reshape(len(pairs), ends[0].size), out=ends[1:].reshape(-1, ends[0].size))
-    ends[1:] -= np.einsum("pu,pud->ud", products(start), weights)
+    ends[1:] -= contract("pu,pud->ud", products(start), weights)
     return ends.swapaxes(0, 1)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from trimtab.tune.models.additive.covariance import SETTING_EFFECT, Whitener, slope_columns
 from trimtab.tune.models.additive.effect import DRAWS, Effect
 from trimtab.tune.models.additive.polynomial import Polynomial
+from trimtab.tune.models.contraction import contract
 from trimtab.tune.models.interface import ALL, MEAN
 from trimtab.tune.models.panel.outcome import ScoredMeasure
 from trimtab.tune.models.panel.panel import BlockBatch, Panel
@@ -76,7 +77,7 @@ class UnitEffects:
             self.setting_effect[unit] = effect.covariance.variances[SETTING_EFFECT] * (running[rows] * error[rows]).sum(
                 axis=(1, 2)
             )
-        return residual - np.einsum("ij,ij->i", columns, self.own[batch.unit, :, 0])
+        return residual - contract("ij,ij->i", columns, self.own[batch.unit, :, 0])
 
     def take(self, units: Units, draws: slice) -> UnitEffects:
         """For some units, and with no more draws than these."""
@@ -99,7 +100,7 @@ class UnitEffects:
 
     def score(self, columns: Float[np.ndarray, "units columns"], draws: slice) -> Float[np.ndarray, "units draws"]:
         """The knobs' part of each unit's score."""
-        return self.shared(draws)(columns) + np.einsum("us,usd->ud", columns[:, self.slopes], self._own(draws))
+        return self.shared(draws)(columns) + contract("us,usd->ud", columns[:, self.slopes], self._own(draws))
 
     @cached_property
     def stacking_weight(self) -> Float[np.ndarray, "units draws"]:
