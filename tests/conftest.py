@@ -44,20 +44,11 @@ def data():
 
 @pytest.fixture
 def run_page(tmp_path):
-    """Run a page's shell and Python examples in turn, in an empty folder, and return what they print.
+    """Run a page's shell and Python examples in turn, in an empty folder, and return what they print."""
 
-    The spec file `additive` is made to leave out the graph network, which takes most of a minute to train.
-    """
-
-    def run(page, skip=0, additive=None):
+    def run(page, skip=0):
         blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (Path(__file__).parents[1] / page).read_text(), re.S | re.M)
         script = "\n".join(code if kind == "sh" else f"python - <<'PY'\n{code}PY" for kind, code in blocks[skip:])
-        if additive:
-            added = f"""printf '\\n[method]\\nfamilies = ["additive"]\\n' >> {additive}\n"""
-            script, found = re.subn(
-                f"^(?=trimtab tune run .*--spec {additive})", lambda _: added, script, count=1, flags=re.M
-            )
-            assert found
         environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         done = subprocess.run(
             ["bash", "-e", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -22,30 +22,35 @@ TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
 WORKER = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --no-dashboard --no-nanny --nthreads 1 --memory-limit 0"
 
 
+class Cluster(distributed.Client):
+    """A client that starts its own workers, as Dask's nanny sometimes fails to restart one."""
+
+    def __init__(self, address, folder):
+        super().__init__(address, set_as_default=False)
+        self.folder, self.processes = folder, []
+
+    def fill(self):
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", self.scheduler.address, *WORKER.split()]
+        for _ in range(2 - sum(process.poll() is None for process in self.processes)):
+            started = subprocess.Popen([*command, "--local-directory", self.folder], stderr=subprocess.DEVNULL)
+            self.processes.append(started)
+        self.wait_for_workers(2, timeout=120)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """A client. Its `fill()` starts workers until there are two: Dask's nanny sometimes fails to restart one."""
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    folder, workers = tmp_path_factory.mktemp("dask"), []
-
-    def fill():
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, *WORKER.split()]
-        for _ in range(2 - sum(worker.poll() is None for worker in workers)):
-            workers.append(subprocess.Popen([*command, "--local-directory", folder], stderr=subprocess.DEVNULL))
-        client.wait_for_workers(2, timeout=120)
-
     with (
         distributed.LocalCluster(n_workers=0, silence_logs=50, **options) as local,
-        distributed.Client(local, set_as_default=False) as client,
+        Cluster(local.scheduler_address, tmp_path_factory.mktemp("dask")) as client,
     ):
         try:
-            client.fill = fill
-            fill()
+            client.fill()
             yield client
         finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
+            for process in client.processes:
+                process.kill()
+                process.wait()
 
 
 @contextlib.contextmanager
@@ -117,20 +122,7 @@ def test_tune_gives_the_local_plan(cluster, cli, tmp_path):
 
 @pytest.mark.slow
 def test_track_simulate_gives_the_local_curves(cluster, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "trimtab",
-        "track",
-        "simulate",
-        "--runs",
-        "8",
-        "--days",
-        "5",
-        "--method",
-        "paper",
-        "--out",
-    ]
+    command = [sys.executable, *"-m trimtab track simulate --runs 8 --days 5 --out".split()]
     subprocess.run([*command, tmp_path / "local"], check=True)
     with one_worker_killed(cluster, tmp_path / "killed", at_task=1) as address:
         subprocess.run([*command, tmp_path / "remote", "--scheduler", address], check=True)

@@ -11,17 +11,17 @@ from trimtab.track import Tracker
 
 
 @pytest.mark.slow
-def test_the_readme(run_page, cli, tmp_path, few_members):
+def test_the_readme(run_page, cli, tmp_path):
     # This stands for the page's first block, without the installation.
     assert cli("demo", "--out", tmp_path / "out/demo").status == 0
-    run_page("README.md", skip=1, additive="demo/cells/spec.toml")
+    run_page("README.md", skip=1)
     assert pl.read_csv(tmp_path / "out/plan/plan.csv")["status"].eq("changed").any()
     assert len(pl.read_csv(tmp_path / "out/shares.csv")) == 48
 
 
 @pytest.mark.slow
 def test_tune_a_fleet(run_page, tmp_path):
-    assert "of 90 units. By the model" in run_page("docs/tune.md", additive="network/spec.toml")
+    assert "of 90 units. By the model" in run_page("docs/tune.md")
     holds = [json.loads((tmp_path / name / "summary.json").read_text())["hold_seconds"] for name in ("hourly", "daily")]
     assert holds == [3600, 86_400]
 

@@ -27,7 +27,7 @@ class Sending(Executor):
 
 
 @pytest.mark.slow
-def test_parts_on_workers_give_the_whole_fleets_curves_and_nearly_its_plan(tmp_path, monkeypatch, few_members):
+def test_parts_on_workers_give_the_whole_fleets_curves_and_nearly_its_plan(tmp_path, monkeypatch):
     log, its_spec = cells.simulate(150, seed=100).write(tmp_path, parquet=True)
     model = tune.fit(log, its_spec)
     assert model.pipeline.model.network.sender is not None

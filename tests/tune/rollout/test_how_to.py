@@ -13,7 +13,7 @@ DOCS = Path(__file__).parents[3] / "docs"
 @pytest.mark.slow
 def test_from_exports_to_a_rollout(run_page, tmp_path):
     shutil.copy(DOCS / "examples/network.py", tmp_path)
-    said = run_page("docs/rollout.md", additive="explored.toml")
+    said = run_page("docs/rollout.md")
     assert "cannot show any knob's effect" in said and "Exploring 300 units" in said
     result = json.loads((tmp_path / "verdict/summary.json").read_text())
     assert (result["days"], result["off_setting"]) == (7, [])
