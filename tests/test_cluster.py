@@ -122,7 +122,7 @@ def test_tune_gives_the_local_plan(cluster, cli, tmp_path):
 
 @pytest.mark.slow
 def test_track_simulate_gives_the_local_curves(cluster, tmp_path):
-    command = [sys.executable, *"-m trimtab track simulate --runs 8 --days 5 --out".split()]
+    command = [sys.executable, "-m", "trimtab", "track", "simulate", "--runs", "8", "--days", "5", "--out"]
     subprocess.run([*command, tmp_path / "local"], check=True)
     with one_worker_killed(cluster, tmp_path / "killed", at_task=1) as address:
         subprocess.run([*command, tmp_path / "remote", "--scheduler", address], check=True)

@@ -18,6 +18,9 @@ from benchmarks.track.homes import (
     covered,
     evening_cut,
     evening_response,
+    informed_cap,
+    informed_cut,
+    informed_price,
     own_forecast,
 )
 
@@ -149,21 +152,30 @@ def offer(seeds):
             )
 
 
+INFORMED = {
+    "target, evenings": (partial(own_forecast, hours=EVENING), 1.0),
+    "target, all hours": (own_forecast, 1.0),
+    "relative_target": (informed_cut, 1.0),
+    "max_load": (informed_cap, 1.0),
+    "purchase_price": (informed_price, 0.05),
+}
+
+
 def informed(seeds):
-    """For 120 days, targets are the supplier's own forecast less a cut."""
-    for name, hours in [("evenings", EVENING), ("all hours", None)]:
+    """For 120 days, the goal knows none of tomorrow's noise, or a part."""
+    for name, (goal, budget) in INFORMED.items():
         for skill in (0, 0.6):
             results = []
             for seed in seeds:
                 homes = Homes(seed)
-                tracker = homes.tracker()
-                played = homes.play(tracker, 120, partial(own_forecast, skill=skill, hours=hours)).drop_nulls("target")
-                steered, unsteered = (((played[load] - played["target"]) ** 2).mean() for load in ("kwh", "unsteered"))
-                results.append([*evening_response(homes, tracker), steered / unsteered])
-            ratio, held, error = np.mean(results, axis=0)
+                tracker = homes.tracker(max_dear_time=budget)
+                steered = homes.play(tracker, 120, partial(goal, skill=skill)).filter(pl.col("High") > 0)
+                cuts = change(steered, "expected", "baseline") / change(steered, "kwh", "unsteered")
+                results.append([*evening_response(homes, tracker), cuts, covered(steered)])
+            ratio, held, cuts, within = np.mean(results, axis=0)
             print(
                 f"{name}, skill {skill}: learned over true {ratio:.2f} ± {np.std(results, axis=0)[0]:.2f}, "
-                f"within its interval {held:.0%}, error {error:.3f}",
+                f"within its interval {held:.0%}, promised over delivered {cuts:.2f}, readings within {within:.0%}",
                 flush=True,
             )
 

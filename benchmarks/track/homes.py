@@ -133,6 +133,24 @@ def own_forecast(homes, skill, hours=None):
     return {"target": level * (1 - homes.rng.uniform(0.05, 0.2) * ((first <= HOURS) & (first + 4 > HOURS)))}
 
 
+def informed_cut(homes, skill):
+    """About a tenth, and more by the part `skill` of tomorrow's noise."""
+    cut = 0.1 + skill * homes.noise[homes.day] + homes.rng.normal(0, 0.02)
+    return {"relative_target": np.where(EVENING, -cut.clip(0), np.nan)}
+
+
+def informed_cap(homes, skill):
+    """What others leave of a line's capacity, where their load shares that part of the noise."""
+    most = np.quantile(homes.unsteered[homes.past_days :][:120], 0.95)
+    return {"max_load": most * np.exp(-skill * homes.noise[homes.day])}
+
+
+def informed_price(homes, skill):
+    """It has an evening peak and swings of its own, and climbs ever faster with tomorrow's noise."""
+    own = 0.2 * EVENING + homes.rng.normal(0, 0.1) + homes.rng.normal(0, 0.05, 24)
+    return {"purchase_price": 80 * np.exp(own + 0.4 * np.exp(20 * skill * homes.noise[homes.day]))}
+
+
 def evening_response(homes, tracker):
     """The learned cut in the evening over the true one, and the part of its hours whose interval holds the truth."""
     learned = tracker.response().filter(EVENING)

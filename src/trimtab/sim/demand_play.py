@@ -26,6 +26,7 @@ from trimtab.track.models.state import GAPS, Belief, Exogenous, FilterState, Obs
 from trimtab.track.planning.decide import choose_shares
 from trimtab.track.planning.deciding import PROBE_DAYS, RECENT_DAYS
 from trimtab.track.planning.limits import EVENTS_AHEAD, UNLIMITED
+from trimtab.track.planning.objectives import asked
 from trimtab.track.planning.request import STEERED, Request, Standing
 from trimtab.track.spec.schema import TrackSpec
 
@@ -139,7 +140,10 @@ def _round(
     )
     shares, balance, planned = request.held, earned, jnp.zeros(count)
     if policy != "none":
-        (ahead, gaps), planner = forecast(structure, model, run.state, step.contexts, request.value), structure
+        (ahead, gaps), planner = (
+            forecast(structure, model, run.state, step.contexts, partial(asked, request)),
+            structure,
+        )
         if policy == "oracle":
             ahead = truth
             planner = structure._replace(policy="probing", holdout=False, snapback=0, anticipation=len(anticipation))

@@ -53,7 +53,8 @@ def test_the_history_is_each_groups_mean_with_joined_files_or_without(world, tmp
     spec = SPEC | {"tariff": "tariff", "covariates": ["heat"]}
     found = group_meters(world, spec)
     means = world.join(found.members, on="customer").group_by("time", "group").agg(pl.mean("kwh", "heat"))
-    assert_frame_equal(found.history.select(means.columns), means.sort("time", "group"))
+    normal = found.history["Normal"] == 1
+    assert_frame_equal(found.history.select(means.columns).filter(normal), means.sort("time", "group").filter(normal))
 
     world[:HOURS].write_csv(tmp_path / "periods.csv")
     join = {"file": str(tmp_path / "periods.csv"), "time": "time", "columns": {"tariff": "tariff", "heat": "heat"}}
@@ -72,9 +73,33 @@ def test_noise_is_not_taken_for_a_response():
     day, slot = np.divmod(np.arange(HOURS), 24)
     push = rng.choice([-1.0, 0, 1], HOURS // 6, p=[0.1, 0.8, 0.1]).repeat(6)
     loads = rng.normal(size=(300, HOURS // 3)).repeat(3, axis=1) + 0.2 * push
-    effects, variances = np.transpose([grouping.measure_response(load, push, day, slot) for load in loads])
-    assert 0.91 < np.mean(np.abs(effects - 0.2) < 1.96 * np.sqrt(variances)) < 0.98
-    assert grouping.shrink(effects, variances).std() < 0.2 * effects.std()
+    measured = [grouping.measure_response(load, push, day, slot, HOURS // 24) for load in loads]
+    responses = grouping.Responses(*map(np.array, zip(*measured, strict=True)))
+    assert 0.91 < np.mean(np.abs(responses.effects - 0.2) < 1.96 * np.sqrt(responses.variances)) < 0.98
+    assert grouping.shrink(responses).std() < 0.2 * responses.effects.std()
+
+
+def test_the_luck_that_meters_were_grouped_by_is_not_in_the_history(hours):
+    rng, meters = np.random.default_rng(0), 400
+    high = (np.arange(HOURS) % 96 >= 17) & (np.arange(HOURS) % 96 < 21)
+    true, peak = rng.exponential(0.08, meters), rng.choice([-0.4, 0.4], meters)
+    load = 2 + np.outer(peak, np.cos(np.arange(HOURS) * np.pi / 12)) - np.outer(true, high)
+    load += rng.normal(0, 0.5, load.shape)
+    periods = pl.DataFrame({"time": hours(0, HOURS), "Low": 0.0, "Normal": 1.0 - high, "High": 1.0 * high})
+    readings = pl.DataFrame({"customer": [f"{n:03}" for n in range(meters)]})
+    readings = readings.join(periods, how="cross", maintain_order="left_right").with_columns(kwh=load.ravel())
+    found = group_meters(readings, SPEC)
+
+    def cut(load):
+        evenings = load.reshape(-1, 24)[:, 17:21].mean(axis=1)
+        return evenings[np.arange(56) % 4 > 0].mean() - evenings[::4].mean()
+
+    first = (found.members["group"] == "g1").to_numpy()
+    truth, history = true[first].mean(), found.history.filter(group="g1")["kwh"].to_numpy()
+    assert cut(load[first].mean(axis=0)) > truth + 0.03
+    assert [cut(history), found.summary["response"][0]] == pytest.approx([truth, truth], abs=0.02)
+    total = found.history.group_by("time").agg((pl.col("kwh") * pl.col("homes")).sum()).sort("time")
+    np.testing.assert_allclose(total["kwh"], load.sum(axis=0), rtol=1e-7)
 
 
 def test_londons_raw_readings(data):

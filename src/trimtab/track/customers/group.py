@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,30 +58,38 @@ def group_meters(readings: Any, spec: SpecSource, meter: str = CUSTOMER, groups:
 
     profiles = _profiles(meters, slot)
     push = meters.shares @ np.sign(spec.default_index - np.arange(len(spec.tariffs)))
-    edges = np.searchsorted(meters.meter, np.arange(len(meters.names) + 1))
-    rows = [slice(*pair) for pair in itertools.pairwise(edges)]
-    effects, variances = np.transpose(
-        [
-            grouping.measure_response(meters.load[own], push[own], day[meters.period[own]], slot[meters.period[own]])
-            for own in rows
-        ]
-    )
-    response = grouping.shrink(effects, variances)
-    group = grouping.cluster(profiles, effects, variances, groups, seed)
-    figures = {"mean_load": profiles.mean(axis=1), "response": response}
-    means = [np.nan_to_num(np.bincount(group, values) / np.bincount(group)).round(9) for values in figures.values()]
-    group = np.argsort(np.lexsort(np.negative(means)))[group]
+    responses = _responses(meters, push, day - day.min(), slot)
+    group = grouping.cluster(profiles, responses, groups, seed)
+    bias, known = grouping.selection_bias(profiles, responses, group, seed), np.isfinite(responses.variances)
+    own = {"mean_load": profiles.mean(axis=1), "response": grouping.shrink(responses)}
+    effects, sizes = np.where(known, responses.effects, own["response"]), np.bincount(group)
+    means = {
+        "mean_load": np.bincount(group, own["mean_load"]) / sizes,
+        "response": np.bincount(group, effects) / sizes - bias,
+    }
+    order = np.lexsort([-np.nan_to_num(values).round(9) for values in means.values()])
+    group, load = np.argsort(order)[group], meters.load - bias[group[meters.meter]] * push
 
     names = pl.Series(grouped.group, [f"g{number + 1}" for number in range(group.max() + 1)])
-    members = pl.DataFrame({CUSTOMER: meters.names, names.name: names.gather(group)} | figures, nan_to_null=True)
-    summary = pl.DataFrame(
-        {names.name: names, keys["size"]: np.bincount(group)}
-        | {name: np.bincount(group, values) / np.bincount(group) for name, values in figures.items()},
-        nan_to_null=True,
-    )
-    history = _history(meters, grouped, names, group, profiles, slot)
-    notes = meters.notes + _notes(meters, groups, group, effects, variances, response)
+    members = pl.DataFrame({CUSTOMER: meters.names, names.name: names.gather(group)} | own, nan_to_null=True)
+    summary = pl.DataFrame({keys["size"]: sizes} | means, nan_to_null=True)[order].insert_column(0, names)
+    history = _history(replace(meters, load=load), grouped, names, group, profiles, slot)
+    notes = meters.notes + _notes(meters, groups, len(names), bool(known.any()))
     return Grouping(members, summary, history, grouped, dict(+meters.left_out), notes)
+
+
+def _responses(
+    meters: Meters,
+    push: Float[np.ndarray, " readings"],
+    day: Int[np.ndarray, " periods"],
+    slot: Int[np.ndarray, " periods"],
+) -> grouping.Responses:
+    edges, days = np.searchsorted(meters.meter, np.arange(len(meters.names) + 1)), int(day.max()) + 1
+    measured = [
+        grouping.measure_response(meters.load[own], push[own], day[meters.period[own]], slot[meters.period[own]], days)
+        for own in itertools.starmap(slice, itertools.pairwise(edges))
+    ]
+    return grouping.Responses(*map(np.array, zip(*measured, strict=True)))
 
 
 def _profiles(meters: Meters, slot: Int[np.ndarray, " periods"]) -> Float[np.ndarray, "meters slots"]:
@@ -127,21 +135,14 @@ def _history(
     return pl.DataFrame(columns).filter(enough)
 
 
-def _notes(
-    meters: Meters, asked: int, group: np.ndarray, effects: np.ndarray, variances: np.ndarray, response: np.ndarray
-) -> list[str]:
-    notes, known = [], np.isfinite(variances)
-    if (found := group.max() + 1) < asked:
+def _notes(meters: Meters, asked: int, found: int, measured: bool) -> list[str]:
+    notes = []
+    if found < asked:
         notes.append(
             f"Only {found} of {asked} groups were formed: each needs {grouping.LEAST_MEMBERS} or more like meters."
         )
     if silent := len(meters.names) - len(np.unique(meters.meter)):
         notes.append(f"{silent:,} meters have no usable reading, and are placed as average ones.")
-    if not known.any():
+    if not measured:
         notes.append("Tariffs vary on too few days to show a response, so meters are grouped by their load alone.")
-    elif (best := known & (group == 0)).any() and effects[best].mean() > 1.25 * abs(response[best].mean()):
-        notes.append(
-            f"The history shows g1 responding by {effects[best].mean():.3g}, partly by the luck that it was chosen "
-            f"for. Expect about {response[best].mean():.3g}."
-        )
     return notes

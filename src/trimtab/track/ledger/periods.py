@@ -8,7 +8,7 @@ import numpy as np
 PAGE = 256  # rows that are stored together
 # Tallies are whole multiples of this, so that their running totals are exact however they were reached.
 GRAIN = 2.0**-24
-GAPS = 4  # numbers for each group that say how a target stood to the forecast
+GAPS = 6  # numbers for each group: four that say how a goal stood to the forecast, and two for a price
 COUNTED, AIMED, CHANCE, ACCOUNTS = 0, 1, 2, 3  # places in a tally; the accounts take the rest
 
 
@@ -28,7 +28,7 @@ def record_type(groups: int, tariffs: int, covariates: int, version: int = 2) ->
     later = {
         "load": each,  # the reading, if it can be real
         "control": each,  # the mean load of those who were held out, or of everyone where meters came but none was
-        "gaps": (groups, GAPS),  # between the target and the forecast, as the load model takes them
+        "gaps": (groups, GAPS),  # between the goal and the forecast, as the load model takes them
         "kind": (),  # of goal: 0 for none, else 1 + its place in GOALS
         "announced": (),  # the first row in which customers can have known the shares
         "prices": (tariffs,),

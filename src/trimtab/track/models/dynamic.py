@@ -160,12 +160,12 @@ def robustify(view: GroupView, slot: Array, seen: Observation, *forecast: Array)
     faults = xp.where(now, (belief.faults + 1) * faulty, belief.faults)
     lasting = faults > PATIENCE_DAYS
     ended = now & faulty & (abs(raw + belief.jump) <= BEYOND_BELIEF * std)
-    aimed, gaps = now & ~xp.isnan(seen.gaps[0]), xp.append(seen.gaps, 1)
+    aimed, gaps = now[:, None] & ~xp.isnan(seen.gaps)[None], xp.stack([seen.gaps, np.ones(GAPS)], axis=1)
     belief = belief._replace(
         faults=xp.where(lasting | ended, 0, faults),
         jump=xp.where(ended, 0, belief.jump + lasting * raw),
         usual=belief.usual + now * (level - belief.usual) / USUAL_DAYS,
-        usual_gaps=belief.usual_gaps + xp.where(aimed[:, None], gaps[None] - belief.usual_gaps, 0) / USUAL_DAYS,
+        usual_gaps=belief.usual_gaps + xp.where(aimed[:, :, None], gaps[None] - belief.usual_gaps, 0) / USUAL_DAYS,
     )
     return belief, error, faulty
 

@@ -1,5 +1,6 @@
 """What the state expects of the coming periods, as a function of their shares."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,11 +9,14 @@ from jaxtyping import Float
 
 from trimtab.track.models import arrays, features, noise
 from trimtab.track.models.arrays import xp
-from trimtab.track.models.controls import target_gaps
+from trimtab.track.models.controls import price_gaps, target_gaps
 from trimtab.track.models.filter import restore
 from trimtab.track.models.fit import Array, GroupFit, LoadFit, Structure
 from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import Belief, Exogenous, FilterState, GroupView
+
+# From the mean baseline: each period's level of load to aim at, and its price. Either may be NaN.
+type Asked = Callable[[Float[Array, " periods"]], tuple[Float[Array, " periods"], Float[Array, " periods"]]]
 
 
 class Forecast(NamedTuple):
@@ -89,11 +93,11 @@ class _Unaimed(NamedTuple):
 
 
 def forecast(
-    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, target: Float[Array, " periods"]
+    structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, asked: Asked
 ) -> tuple[Forecast, Float[Array, "periods groups gaps"]]:
     """The forecast for consecutive periods, the first of which is the state's next, and the gaps that it took in.
 
-    A `target` is a level of the mean load, or NaN. It moves the baseline as far as targets have predicted its error.
+    What is `asked` moves the baseline as far as such goals have predicted its error.
     """
     count = len(contexts.slot)
 
@@ -121,8 +125,10 @@ def forecast(
     unaimed = arrays.vmap(before_targets, model.groups, state.beliefs)
     plain, default = unaimed.forecast, structure.default
     std = xp.sqrt(xp.maximum(plain.noise[:, :, default, default], 0) + plain.uncertainty[:, :, 0, 0] + 1e-300)
+    target, price = asked(model.weight @ plain.baseline)
     gaps = target_gaps(target, model.weight, plain.baseline, std, plain.effect, unaimed.usual, len(model.hours))
-    gaps = gaps / unaimed.slope[:, :, None]
+    priced = xp.stack([price_gaps(price)] * len(std))
+    gaps = xp.concat([gaps / unaimed.slope[:, :, None], priced], axis=2)
     return arrays.vmap(with_targets, model.groups, state.beliefs, unaimed, gaps), gaps.swapaxes(0, 1)
 
 

@@ -26,7 +26,7 @@ class Belief(NamedTuple):
     means: Float[Array, "terms+1 features"]
     covariance: Float[Array, "features features"]
     usual: Float[Array, " slots"]  # the modelled load of the last two weeks, less the centre
-    usual_gaps: Float[Array, "slots gaps+1"]  # a fading sum of the gaps of periods with a target, and its weight
+    usual_gaps: Float[Array, "slots gaps 2"]  # a fading sum of each gap where there was one, and its weight
     response: Float[Array, " terms"]  # effects by tariff and hour, then what the load model adds
     response_covariance: Float[Array, "terms terms"]
     recent: Float[Array, "lags effects"]  # the effects' regressors in the last periods, latest first
@@ -76,7 +76,7 @@ def state_shapes(structure: Structure, model: LoadFit) -> list[tuple[int, ...]]:
         means=(terms + 1, features),
         covariance=(0,),
         usual=(slots,),
-        usual_gaps=(slots, GAPS + 1),
+        usual_gaps=(slots, GAPS, 2),
         response=(terms,),
         response_covariance=(terms, terms),
         recent=(len(model.lags), effects),
@@ -132,7 +132,7 @@ class Observation(NamedTuple):
     coming: Float[Array, "groups anticipation tariffs"]  # the shares of the next periods, as far as announced
     load: Float[Array, " groups"]
     read: Bool[Array, " groups"]
-    gaps: Float[Array, "groups gaps"]  # as the decision saw them, on the modelled scale; NaN without a target
+    gaps: Float[Array, "groups gaps"]  # as the decision saw them, on the modelled scale; NaN where the goal has none
     surprise: Float[Array, " groups"]  # the decision's error over its uncalibrated std; NaN without a decision
 
 

@@ -1,5 +1,6 @@
 """From a state and a request to shares: `decide`."""
 
+from functools import partial
 from typing import Any
 
 from jaxtyping import Bool, Float
@@ -11,7 +12,7 @@ from trimtab.track.models.forecast import Forecast, forecast
 from trimtab.track.models.interface import LOAD_MODELS
 from trimtab.track.models.state import NORMAL_95, Exogenous, FilterState
 from trimtab.track.planning import budget, lots, optimistic, probing, windows
-from trimtab.track.planning.objectives import Problem, blocks, pose, worth
+from trimtab.track.planning.objectives import Problem, asked, blocks, pose, worth
 from trimtab.track.planning.request import Decision, Outlook, Request, Standing
 from trimtab.track.spec.schema import GOALS
 
@@ -90,9 +91,7 @@ def _std(ahead: Forecast, shares: Array) -> Float[Array, "periods groups"]:
 def decide(
     structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, request: Request, standing: Standing
 ) -> Decision:
-    # Only an absolute target can be a forecast of the load: the other goals are set against the tracker's own.
-    level = xp.where(request.kind == 1 + GOALS.index("target"), request.value, xp.nan)
-    ahead, gaps = forecast(structure, model, state, contexts, level)
+    ahead, gaps = forecast(structure, model, state, contexts, partial(asked, request))
     shares, problem, lot, limited, spared = choose_shares(structure, model, state, ahead, request, standing)
     effect, expected, std = ahead.effect.swapaxes(0, 1), ahead.expected(shares).T, _std(ahead, shares)
     loads = (expected - (effect * shares).sum(axis=2))[:, :, None] + effect
@@ -117,7 +116,8 @@ def decide(
 
 
 def outlook(structure: Structure, model: LoadFit, state: FilterState, contexts: Exogenous, shares: Array) -> Outlook:
-    (ahead, _), default = forecast(structure, model, state, contexts, xp.full(len(shares), xp.nan)), structure.default
+    ahead, _ = forecast(structure, model, state, contexts, lambda baseline: (xp.nan * baseline,) * 2)
+    default = structure.default
     factor, bounds = NORMAL_95 * xp.exp(state.beliefs.widening)[None], LOAD_MODELS[structure.model].bounds(model)
     noise = xp.diagonal(ahead.noise, axis1=2, axis2=3)
     usual = xp.maximum(noise[:, :, default] + ahead.uncertainty[:, :, default, default], 0)

@@ -107,6 +107,22 @@ def blocks(request: Request) -> Bool[Array, "periods periods"]:
     return (request.leader[:, None] == request.leader[None]) & request.free[None] & request.free[:, None]
 
 
+def _goal(request: Request, baseline: Float[Array, " periods"]) -> Goal:
+    goal = Goal(baseline, 0.0, 0.0)
+    for kind, name in enumerate(GOALS, 1):
+        rows = request.kind == kind
+        own = OBJECTIVES[name](request.value, rows, baseline, *request.costs.T)
+        goal = Goal(*(xp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
+    return goal
+
+
+def asked(request: Request, baseline: Float[Array, " periods"]) -> tuple[Array, Array]:
+    """The levels of load that the request names, and its prices. Each is NaN in the other periods."""
+    priced = request.kind == 1 + GOALS.index("purchase_price")
+    level = xp.where((request.kind > 0) & ~priced, _goal(request, baseline).level, xp.nan)
+    return level, xp.where(priced, request.value, xp.nan)
+
+
 def pose(
     structure: Structure, model: LoadFit, request: Request, standing: Standing, ahead: Forecast, widening: Array
 ) -> Problem:
@@ -116,12 +132,7 @@ def pose(
         model.weight @ ahead.baseline,
         request.kind > 0,
     )
-    goal = Goal(baseline, 0.0, 0.0)
-    for kind, name in enumerate(GOALS, 1):
-        rows = request.kind == kind
-        own = OBJECTIVES[name](request.value, rows, baseline, *request.costs.T)
-        goal = Goal(*(xp.where(rows, *pair) for pair in zip(own, goal, strict=True)))
-
+    goal = _goal(request, baseline)
     side, default = structure.side[None, None], structure.default
     loss: SquaredError | PinballLoss = SquaredError(goal.level, xp.where(aimed, 1.0, REBATE_WEIGHT * structure.billed))
     moving = xp.broadcast_to(settings.move_cost * (side != 0), request.held.shape)
