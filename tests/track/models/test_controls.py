@@ -21,8 +21,8 @@ from benchmarks.track.homes import (
     [
         pytest.param(partial(own_forecast, hours=EVENING), 1.0, 0.15, id="evenings"),
         pytest.param(own_forecast, 1.0, 0.15, id="all hours"),
-        pytest.param(informed_cut, 1.0, 0.22, id="relative"),
-        pytest.param(informed_cap, 1.0, 0.15, id="cap"),
+        pytest.param(informed_cut, 1.0, 0.15, id="relative"),
+        pytest.param(informed_cap, 1.0, 0.08, id="cap"),
         pytest.param(informed_price, 0.05, 0.1, id="price"),
     ],
 )
