@@ -140,10 +140,8 @@ def _round(
     )
     shares, balance, planned = request.held, earned, jnp.zeros(count)
     if policy != "none":
-        (ahead, gaps), planner = (
-            forecast(structure, model, run.state, step.contexts, partial(asked, request)),
-            structure,
-        )
+        ahead, gaps = forecast(structure, model, run.state, step.contexts, partial(asked, request))
+        planner = structure
         if policy == "oracle":
             ahead = truth
             planner = structure._replace(policy="probing", holdout=False, snapback=0, anticipation=len(anticipation))

@@ -26,7 +26,8 @@ class Responses(NamedTuple):
 
     @property
     def variances(self) -> Float[np.ndarray, " meters"]:
-        return np.nan_to_num(np.square(self.influence).sum(axis=1), nan=np.inf)
+        """Infinite where nothing tells."""
+        return np.where(np.isnan(self.influence[:, 0]), np.inf, np.square(self.influence).sum(axis=1))
 
 
 def measure_response(

@@ -186,7 +186,7 @@ def next_day(view: GroupView, calendar: Array) -> Belief:
 
     With the right variance, a day's score is uncorrelated with earlier ones. With too little, they share a sign.
     While a side is not used, its variance grows with the cube of time, as under an unknown trend.
-    What a target knows varies too: it is worth most when the forecast is at its worst, as over holidays.
+    What a goal knows varies too: it is worth most when the forecast is at its worst, as over holidays.
     """
     _, model, group, belief = view
     settings, (score, information), (drift, trend) = Settings(*model.settings), belief.score, belief.drift

@@ -83,7 +83,7 @@ class Forecast(NamedTuple):
 
 
 class _Unaimed(NamedTuple):
-    """A group's forecast before any target is seen."""
+    """A group's forecast before any goal is seen."""
 
     forecast: Forecast  # its `uncertainty` is that of the baseline's stage alone
     modelled: Float[Array, " periods"]
