@@ -16,8 +16,8 @@ FEW_TARIFFS = 4  # up to which a fused sum beats a matrix product; with more, it
 
 
 class AllocationPath(NamedTuple):
-    start: Float[Array, "segments groups tariffs"]
-    step: Float[Array, "segments groups tariffs"]
+    start: Float[Array, "*periods segments groups tariffs"]
+    step: Float[Array, "*periods segments groups tariffs"]
 
 
 def _sides(structure: Structure) -> list[np.ndarray]:
@@ -47,24 +47,27 @@ def adjacent(structure: Structure, cap: Float[Array, "groups tariffs"], merit: A
 
 
 def merit_order(
-    structure: Structure, cap: Float[Array, "groups tariffs"], effect: Float[Array, "groups tariffs"]
+    structure: Structure, cap: Float[Array, "*periods groups tariffs"], effect: Float[Array, "*periods groups tariffs"]
 ) -> AllocationPath:
-    """Call first on the group and tariff that move most load per customer, so that the fewest are disturbed."""
-    groups, pure = len(effect), np.eye(structure.tariffs)
+    """Call first on the group and tariff that move most load per customer, so that the fewest are disturbed.
+
+    It takes many periods at once, as a call for each is slow in NumPy.
+    """
+    groups, pure, each = effect.shape[-2], np.eye(structure.tariffs), (None,) * (effect.ndim - 2)
     starts, steps = [], []
     for side in _sides(structure):
         group, tariff = (index.ravel() for index in np.meshgrid(np.arange(groups), side, indexing="ij"))
-        merit = effect[group, tariff] * np.sign(structure.default - tariff)
-        order = np.arange(len(group))
-        ahead = (merit[None] > merit[:, None]) | ((merit[None] == merit[:, None]) & (order[None] < order[:, None]))
-        taken = (ahead & (group[None] == group[:, None])) @ cap[group, tariff]
-        room = xp.clip(cap[group, structure.default] - taken, 0, cap[group, tariff])
-        step = room[:, None, None] * (
-            np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[structure.default])[:, None]
-        )
-        starts.append(pure[structure.default][None, None] + xp.tensordot(ahead.astype(step.dtype), step, 1))
+        merit, own = effect[..., group, tariff] * np.sign(structure.default - side[0]), cap[..., group, tariff]
+        other, this, earlier = merit[..., None, :], merit[..., None], np.tri(len(group), k=-1, dtype=bool)
+        ahead = (other > this) | ((other == this) & earlier[each])
+        taken = (ahead * (group[None] == group[:, None])[each] * own[..., None, :]).sum(axis=-1)
+        room = xp.clip(cap[..., group, structure.default] - taken, 0, own)
+        direction = np.eye(groups)[group][:, :, None] * (pure[tariff] - pure[structure.default])[:, None]
+        step = room[..., None, None] * direction[each]
+        before = ahead.astype(step.dtype) @ step.reshape(*room.shape, -1)
+        starts.append(pure[structure.default][None, None][each] + before.reshape(step.shape))
         steps.append(step)
-    return AllocationPath(xp.concatenate(starts), xp.concatenate(steps))
+    return AllocationPath(xp.concatenate(starts, axis=-3), xp.concatenate(steps, axis=-3))
 
 
 def linear(paths: AllocationPath, form: Float[Array, "periods groups tariffs"]) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ Along a segment of an allocation path the loss is a parabola, or lies under one,
 Rebound ties the blocks together: they are solved in turn until none moves.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ def choose(
     if len(problem.weight) > 1:  # a group whose dear time is scarce waits its turn
         each = xp.maximum(problem.by_block(costs / problem.weight[None, :, None])[:, :, -1:], 0)
         merit = xp.where((structure.side < 0)[None, None], merit / (each + 1e-6 * each.max() + 1e-100), merit)
-    paths = arrays.vmap(partial(allocation_path.merit_order, structure), problem.cap, merit)
+    paths = allocation_path.merit_order(structure, problem.cap, merit)
     # Row b, segment s, period t: the mean load in t that comes of b's block being at the segment's start or end.
     impulse_response = forecast.impulse_response.swapaxes(0, 1)
     start, step = (
