@@ -1,9 +1,10 @@
 """The faults of one column, unit by unit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -43,6 +44,8 @@ _P_VALUE = 0.01  # enough to leave a doubtful run in
 _SURE = 1e-4  # and to leave in what would otherwise surely go, or to refuse a log
 _STD_PER_MAD, _TINY = 1.4826, 1e-12
 _SAMPLE = 20_000  # rows that give a spread to within a percent or two
+
+type _Reach = Callable[[int], float]  # `Screen._reach` of one series
 
 
 class Fault(IntEnum):
@@ -124,7 +127,9 @@ class Screen:
             faults[shifted & ~np.isnan(values)] = Fault.OTHER_UNITS
             series = self._log_series(np.where(shifted, np.nan, values), worse)
         if series:
-            stretch, reach = self._stretches(series, worse) if ratio else (np.zeros(len(series.rows), bool), (0.0, 0.0))
+            # It is slow to work out, and matters only where something stands out.
+            reach = cache(partial(self._reach, series)) if ratio else lambda side: 0.0
+            stretch = self._stretches(series, reach, worse) if ratio else np.zeros(len(series.rows), bool)
             faults[series.rows[self._spikes(series, stretch, reach, worse, ratio)]] = Fault.SPIKE
             faults[series.rows[stretch]] = Fault.OTHER_UNITS
             faults[self._zeros_within(values, series.rows, stretch)] = Fault.OTHER_UNITS
@@ -138,7 +143,9 @@ class Screen:
 
     def _zeros_within(self, values: np.ndarray, rows: np.ndarray, stretch: np.ndarray) -> Int[np.ndarray, " zeros"]:
         """Left in alone, the zeros of a stretch would pass for a time without events."""
-        zeros = np.flatnonzero((values == 0) & stretch.any())
+        if not stretch.any():
+            return np.empty(0, int)
+        zeros = np.flatnonzero(values == 0)
         sides = np.clip(np.searchsorted(rows, zeros) - np.array([[1], [0]]), 0, len(rows) - 1)
         own = self._group[rows[sides]] == self._group[zeros]
         return zeros[(stretch[sides] | ~own).all(axis=0) & own.any(axis=0)]
@@ -231,8 +238,8 @@ class Screen:
         usual[of[better]] = levels[better]
         return _LogSeries(rows, group, values < 0, size - usual[group], usual, begins, noise)
 
-    def _stretches(self, series: _LogSeries, worse: int) -> tuple[Bool[np.ndarray, " values"], tuple[float, float]]:
-        """What is in other units, and how far down and up settings move the column."""
+    def _stretches(self, series: _LogSeries, reach: _Reach, worse: int) -> Bool[np.ndarray, " values"]:
+        """What is in other units."""
         rows, residual, begins = series.rows, series.residual, series.begins
         (offset, length), of = piece_means(residual, begins), series.group[begins]
         harm, size = np.sign(offset) == worse, np.abs(offset)
@@ -247,8 +254,8 @@ class Screen:
         certain = (offset > np.where(harm, _ABSURD, PREFIX)) | ((offset < -PREFIX) & (worse > 0))
         if np.count_nonzero((size > _SPIKE) & (length < RUN)) >= _HABIT:
             off &= certain | (length >= _LONG_RUN)
-        down, up = self._reach(rows, -residual), self._reach(rows, residual)
-        off &= (offset < -down) | (offset > up)
+        if off.any():
+            off &= (offset < -reach(-1)) | (offset > reach(1))
         asked = off & ~certain
         off[asked] = ~self._is_caused(rows, begins[asked], length[asked])
         stretch = np.repeat(off, length)
@@ -256,19 +263,26 @@ class Screen:
             times, count = np.unique(self.time[rows[stretch]], return_counts=True)
             halfway = residual / offset[off][length[off].argmax()] > 0.5
             stretch |= np.isin(self.time[rows], times[count >= FLEET]) & halfway
-        apart = _other_scale(series.usual)[series.group] & (down + up < PREFIX)
-        if apart.any() and self._p_value(rows[apart & starts(series.group)]) > _SURE:
+        apart = _other_scale(series.usual)[series.group]
+        if apart.any() and reach(-1) + reach(1) < PREFIX and self._p_value(rows[apart & starts(series.group)]) > _SURE:
             stretch |= apart
-        return stretch, (down, up)
+        return stretch
 
     def _spikes(
-        self, series: _LogSeries, stretch: np.ndarray, reach: tuple[float, float], worse: int, ratio: bool
+        self, series: _LogSeries, stretch: np.ndarray, reach: _Reach, worse: int, ratio: bool
     ) -> Bool[np.ndarray, " values"]:
         residual, negative = np.where(stretch, 0, series.residual), series.negative
         harmful = ~negative & (worse > 0)
-        spike = (residual > max(_end_of_tail(residual), reach[1], _SPIKE)) & (~harmful | (residual > _ABSURD))
+
+        def beyond(side: int, least: float) -> np.ndarray:
+            far = side * residual > least
+            if far.any():
+                far &= side * residual > _end_of_tail(side * residual)
+            return far & (side * residual > reach(side)) if far.any() else far
+
+        spike = beyond(1, _SPIKE) & (~harmful | (residual > _ABSURD))
         if ratio and worse >= 0:
-            spike |= -residual > max(_end_of_tail(-residual), reach[0], PREFIX)
+            spike |= beyond(-1, PREFIX)
             if negative.any() and np.median(residual[negative]) > -np.log(2):  # no tail that crosses zero
                 spike |= negative
         if not spike.any():
@@ -279,8 +293,9 @@ class Screen:
         real[real] = self._is_caused(series.rows, begins[real], length[real])
         return spike & ~np.repeat(real, length)
 
-    def _reach(self, rows: np.ndarray, residual: np.ndarray) -> float:
-        """How far settings raise `residual`, again and again, as at a cliff. 0 where its jumps follow no knob."""
+    def _reach(self, series: _LogSeries, side: int) -> float:
+        """How far settings move it to this side, again and again, as at a cliff. 0 where its jumps follow no knob."""
+        rows, residual = series.rows, side * series.residual
         far = residual > JUMP
         begins = np.flatnonzero(far & starts(far) & ~starts(self._group[rows]))
         first = rows[begins]

@@ -1,6 +1,8 @@
 """Screening a log: its columns lose the values that cannot be real, and its rows the stray dates."""
 
+import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +19,7 @@ from trimtab.tune.spec.schema import Spec
 LONGEST_PAUSE = 90 * DAY  # an export may resume after an outage, but hardly after a season
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计):?$"
 _PLACES = 3  # named in a note
+_COLUMNS_AT_ONCE = 8  # each takes about 100 MB for a million rows
 
 
 @dataclass
@@ -33,25 +36,29 @@ class LogScreen:
         self, frame: pl.DataFrame, screen: Screen, judged: np.ndarray
     ) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
         """`frame` with the unreal values among its `judged` rows made missing, and the faults of each column."""
-        spec, found = self.spec, {}
+        spec = self.spec
         harm, weights = _harm(spec, frame), _weights(spec)
-        for name in dict.fromkeys([*spec.measured_columns(), *spec.counters]):
-            if name in (*spec.trusted, spec.propensity):
-                continue
+
+        def faults_of(name: str) -> np.ndarray:
             values, counts = frame[name].to_numpy(), judged
             if name in weights:  # A mean over nobody is often written as 0 or -1, and is never used.
                 counts = judged & (frame[weights[name]].to_numpy() != 0)
             try:
-                faults = screen.faults(values if counts.all() else np.where(counts, values, np.nan), harm.get(name, 0))
+                return screen.faults(values if counts.all() else np.where(counts, values, np.nan), harm.get(name, 0))
             except AmbiguousValues as doubt:
                 raise InputError(
                     f"{self.name}: column {quote(name)} cannot be used, as {doubt.why} "
                     f"(for one, {self._place(screen, values, doubt.row)}). Correct it, leave those rows out with "
                     "[rows], or, if all of its values are real, list the column in `trusted`."
                 ) from None
-            if faults.any():
-                found[name] = faults
-                self._record(name, faults, screen, values)
+
+        names = dict.fromkeys([*spec.measured_columns(), *spec.counters])
+        screened = [name for name in names if name not in (*spec.trusted, spec.propensity)]
+        with ThreadPoolExecutor(min(os.process_cpu_count() or 1, _COLUMNS_AT_ONCE)) as threads:
+            every = zip(screened, threads.map(faults_of, screened), strict=True)
+            found = {name: faults for name, faults in every if faults.any()}
+        for name, faults in found.items():
+            self._record(name, faults, screen, frame[name].to_numpy())
         blanked = (pl.when(pl.Series(faults == 0)).then(pl.col(name)).alias(name) for name, faults in found.items())
         return frame.with_columns(blanked), found
 

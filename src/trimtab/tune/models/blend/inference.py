@@ -6,6 +6,7 @@ Rows are the last axis throughout, so that every operation runs over long stretc
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,9 @@ def _scaled(weights: Float[np.ndarray, "members inputs 2*width"]) -> Float[np.nd
     return np.ascontiguousarray((weights * signs).swapaxes(1, 2))
 
 
-def _halves(both: Float[np.ndarray, "2*width rows"]) -> tuple[np.ndarray, np.ndarray]:
-    return both[: len(both) // 2], both[len(both) // 2 :]
+def _halves(both: Float[np.ndarray, "members 2*width rows"]) -> tuple[np.ndarray, np.ndarray]:
+    width = both.shape[1] // 2
+    return both[:, :width], both[:, width:]
 
 
 def _powers(exponents: np.ndarray) -> np.ndarray:
@@ -56,22 +58,24 @@ class _Layers(NamedTuple):
             np.ascontiguousarray(perceptron.readout.swapaxes(1, 2)),
         )
 
-    def _pieces(self) -> Iterator[tuple[int, slice]]:
+    def _pieces(self) -> Iterator[tuple[slice, slice]]:
+        """Members and rows. Where the rows are few, several members go together."""
         members, _, rows = self.biases[0].shape
-        for at in range(0, rows, _ROWS_AT_ONCE):
-            yield from ((member, slice(at, at + _ROWS_AT_ONCE)) for member in range(members))
+        together = max(_ROWS_AT_ONCE // rows, 1)
+        for at, member in product(range(0, rows, _ROWS_AT_ONCE), range(0, members, together)):
+            yield slice(member, member + together), slice(at, at + _ROWS_AT_ONCE)
 
-    def _layer(self, number: int, member: int, rows: slice, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _layer(self, number: int, some: slice, rows: slice, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The levels, and the powers of their gates."""
-        both = self.matrices[number][member] @ hidden
-        both += self.biases[number][member, :, rows]
+        both = self.matrices[number][some] @ hidden
+        both += self.biases[number][some, :, rows]
         level, gate = _halves(both)
         return level, _powers(gate)
 
-    def _rest(self, member: int, rows: slice, hidden: np.ndarray, out: np.ndarray) -> None:
+    def _rest(self, some: slice, rows: slice, hidden: np.ndarray, out: np.ndarray) -> None:
         for number in range(1, len(self.matrices)):
-            hidden = _gate(*self._layer(number, member, rows, hidden))
-        np.matmul(self.readout[member], hidden, out=out)
+            hidden = _gate(*self._layer(number, some, rows, hidden))
+        np.matmul(self.readout[some], hidden, out=out)
 
     def __call__(
         self, inputs: Float[np.ndarray, "inputs rows"], moved: np.ndarray, steps: Float[np.ndarray, "options inputs"]
@@ -79,16 +83,17 @@ class _Layers(NamedTuple):
         """At the rows' own inputs, and then with each option in the place of those that are `moved`."""
         result = np.empty((1 + len(steps), *self.readout.shape[:2], inputs.shape[1]), np.float32)
         offsets, fixed = (steps * moved) @ self.matrices[0].swapaxes(1, 2), inputs * ~moved[:, None]
-        for member, rows in self._pieces():
-            out = result[:, member, :, rows]
-            self._rest(member, rows, _gate(*self._layer(0, member, rows, inputs[:, rows])), out[0])
+        for some, rows in self._pieces():
+            out = result[:, some, :, rows]
+            self._rest(some, rows, _gate(*self._layer(0, some, rows, inputs[:, rows])), out[0])
             if len(steps):
-                level, power = self._layer(0, member, rows, fixed[:, rows])
-                added, exponents = _halves(offsets[member].T)
+                level, power = self._layer(0, some, rows, fixed[:, rows])
+                added, exponents = _halves(offsets[some].swapaxes(1, 2))
                 # An option adds the same to every row's exponent, so its power is a factor.
-                for step, factor in enumerate(_powers(exponents).T):
-                    hidden = _gate(level + added[:, step, None], power * factor[:, None])
-                    self._rest(member, rows, hidden, out[1 + step])
+                factors = _powers(exponents)
+                for step in range(len(steps)):
+                    hidden = _gate(level + added[..., step, None], power * factors[..., step, None])
+                    self._rest(some, rows, hidden, out[1 + step])
         return result
 
     def gradient(
@@ -96,18 +101,18 @@ class _Layers(NamedTuple):
     ) -> Float[np.ndarray, "members 2*width rows"]:
         """Of each member's weighted sum of the outputs, by the first layer's biases."""
         result = np.empty_like(self.biases[0])
-        for member, rows in self._pieces():
+        for some, rows in self._pieces():
             hidden, saved = inputs[:, rows], []
             for number in range(len(self.matrices)):
-                level, power = self._layer(number, member, rows, hidden)
+                level, power = self._layer(number, some, rows, hidden)
                 opening = 1 / (1 + power)
                 hidden = level * opening
                 saved.append((opening, hidden * (opening - 1)))
             slope, matrices = weights[:, rows], [*self.matrices[1:], self.readout]
             for matrix, (by_level, by_gate) in zip(matrices[::-1], saved[::-1], strict=True):
-                slope = matrix[member].T @ slope
-                slope = np.vstack([slope * by_level, slope * by_gate])
-            result[member, :, rows] = slope
+                slope = matrix[some].swapaxes(1, 2) @ slope
+                slope = np.hstack([slope * by_level, slope * by_gate])
+            result[some, :, rows] = slope
         return result
 
 

@@ -31,14 +31,24 @@ def _probability(level: Int[np.ndarray, " rows"], design: Float[np.ndarray, "row
     levels, design = level.max() + 1, (design - design.mean(axis=0)) / (design.std(axis=0) + 1e-9)
     shares = np.bincount(level) / len(level)
 
-    def rows(point: np.ndarray) -> np.ndarray:
-        cuts, index = np.r_[-np.inf, np.sort(point[1:levels]), np.inf], design @ point[levels:]
-        followed = expit(cuts[level + 1] - index) - expit(cuts[level] - index)
-        return np.log(expit(-point[0]) * followed + expit(point[0]) * shares[level] + 1e-300)
+    def fit(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' log probabilities, and the gradient of their sum."""
+        order, index, kept = np.argsort(point[1:levels]), design @ point[levels:], expit(-point[0])
+        cuts = np.r_[-np.inf, point[1:levels][order], np.inf]
+        upper, lower = expit(cuts[level + 1] - index), expit(cuts[level] - index)
+        probability = kept * (upper - lower) + expit(point[0]) * shares[level] + 1e-300
+        by_upper, by_lower = (kept * each * (1 - each) / probability for each in (upper, lower))
+        by_cut = np.bincount(level, by_upper)[:-1] - np.bincount(level, by_lower)[1:]
+        by_lapse = kept * expit(point[0]) * ((shares[level] - upper + lower) / probability).sum()
+        return np.log(probability), np.r_[by_lapse, by_cut[np.argsort(order)], (by_lower - by_upper) @ design]
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        rows, gradient = fit(point)
+        return -rows.mean(), -gradient / len(rows)
 
     below = np.cumsum(shares)[:-1]
     start = np.r_[-3, np.log(below / (1 - below)), np.zeros(design.shape[1])]
-    return rows(minimize(lambda point: -rows(point).mean(), start, method="L-BFGS-B", options={"maxiter": 40}).x)
+    return fit(minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 40}).x)[0]
 
 
 def knob_follows_counter(
