@@ -31,7 +31,7 @@ from trimtab.track.planning.request import STEERED, Request, Standing
 from trimtab.track.spec.schema import TrackSpec
 
 Policy = Literal["tracker", "oracle", "random", "none"]
-BATCH = 100  # runs that are compiled as one
+BATCH, BATCH_BYTES = 100, 2e6  # the most runs that are compiled as one, and their filters' room in the cache
 STRETCH = 1024  # periods per call, about
 TIRING_DAYS, TIRING_EXPOSURE = 14, 4 / 24  # how long fatigue lasts, and the exposure at which `fatigue` is lost
 
@@ -335,7 +335,8 @@ def play(
         until = Exogenous(*(part[: world.start + player.opening] for part in world.contexts))
         values = additive.additive_values(player.model, until)[world.start :]
     # Batches of one size compile once. Memory is bounded by the periods and groups that a batch records.
-    most = int(np.clip(4e6 // ((len(world.target) - world.start) * len(world.weight)), 1, BATCH))
+    recorded = (len(world.target) - world.start) * len(world.weight)
+    most = int(np.clip(min(4e6 // recorded, BATCH_BYTES // player.state.beliefs.means[0].nbytes), 1, BATCH))
     count = max(-(-runs // most), min(runs // 4, 2), 1)
     size = -(-runs // count)
     tasks = [(world, player, together, seed, range(at, at + size), values) for at in range(0, runs, size)]
