@@ -19,7 +19,7 @@ from trimtab.tune.spec.schema import Spec
 LONGEST_PAUSE = 90 * DAY  # an export may resume after an outage, but hardly after a season
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计):?$"
 _PLACES = 3  # named in a note
-_COLUMNS_AT_ONCE = 8  # each takes about 100 MB for a million rows
+_COLUMNS_AT_ONCE = 8  # for memory's sake
 
 
 @dataclass

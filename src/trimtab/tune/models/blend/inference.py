@@ -61,7 +61,7 @@ class _Layers(NamedTuple):
     def _pieces(self) -> Iterator[tuple[slice, slice]]:
         """Members and rows. Where the rows are few, several members go together."""
         members, _, rows = self.biases[0].shape
-        together = max(_ROWS_AT_ONCE // rows, 1)
+        together = max(_ROWS_AT_ONCE // max(rows, 1), 1)
         for at, member in product(range(0, rows, _ROWS_AT_ONCE), range(0, members, together)):
             yield slice(member, member + together), slice(at, at + _ROWS_AT_ONCE)
 
