@@ -54,6 +54,7 @@ class LogScreen:
 
         names = dict.fromkeys([*spec.measured_columns(), *spec.counters])
         screened = [name for name in names if name not in (*spec.trusted, spec.propensity)]
+        # No BLAS runs here, and `side_by_side` would import SciPy's only to limit it.
         with ThreadPoolExecutor(min(os.process_cpu_count() or 1, _COLUMNS_AT_ONCE)) as threads:
             every = zip(screened, threads.map(faults_of, screened), strict=True)
             found = {name: faults for name, faults in every if faults.any()}
